@@ -1,0 +1,248 @@
+//! Settings: `config.toml`, and where a profile's files are.
+
+mod file;
+mod paths;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+pub use file::set;
+pub use paths::{Paths, private_folder};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub model: Option<String>,
+    pub approvals: Approvals,
+    pub agent: Agent,
+    pub tools: Tools,
+    pub engine: Engine,
+    pub sampling: Sampling,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Approvals {
+    pub mode: ApprovalMode,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum ApprovalMode {
+    /// Ask before every write and command
+    #[default]
+    Interactive,
+    /// Do not ask
+    Auto,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Agent {
+    pub max_steps: usize,
+    pub max_tokens: usize,
+    pub thinking_tokens: usize,
+}
+
+impl Default for Agent {
+    fn default() -> Self {
+        Self { max_steps: 20, max_tokens: 8192, thinking_tokens: 1024 }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Tools {
+    pub toolsets: Option<Vec<String>>,
+    pub allow: Option<Vec<String>>,
+    pub timeout_seconds: u64,
+    pub sandbox: bool,
+}
+
+impl Default for Tools {
+    fn default() -> Self {
+        Self { toolsets: None, allow: None, timeout_seconds: 120, sandbox: true }
+    }
+}
+
+/// An unset option is chosen for the model and the machine.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Engine {
+    pub context: Option<u32>,
+    pub threads: Option<u32>,
+    pub batch: Option<u32>,
+    pub gpu_layers: Option<u32>,
+    pub main_gpu: u16,
+    pub split_mode: SplitMode,
+    pub tensor_split: Vec<f32>,
+    pub flash_attention: Option<bool>,
+    pub cache_type_k: CacheType,
+    pub cache_type_v: CacheType,
+    pub rope_scaling: Option<RopeScaling>,
+    pub rope_scale: Option<f32>,
+    pub rope_freq_base: Option<f32>,
+    pub yarn_original_context: Option<u32>,
+    pub mmap: bool,
+    pub mlock: bool,
+    pub dialect: Option<DialectName>,
+    pub disk_cache_mb: u64,
+}
+
+impl Default for Engine {
+    fn default() -> Self {
+        Self {
+            context: None,
+            threads: None,
+            batch: None,
+            gpu_layers: None,
+            main_gpu: 0,
+            split_mode: SplitMode::Layer,
+            tensor_split: Vec::new(),
+            flash_attention: None,
+            cache_type_k: CacheType::F16,
+            cache_type_v: CacheType::F16,
+            rope_scaling: None,
+            rope_scale: None,
+            rope_freq_base: None,
+            yarn_original_context: None,
+            mmap: true,
+            mlock: false,
+            dialect: None,
+            disk_cache_mb: 4096,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SplitMode {
+    None,
+    Layer,
+    Row,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RopeScaling {
+    None,
+    Linear,
+    Yarn,
+}
+
+/// The 4-bit types are left out: small models lose what they read with them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum CacheType {
+    F32,
+    F16,
+    Bf16,
+    Q8_0,
+}
+
+impl CacheType {
+    pub fn bytes_per_value(self) -> f64 {
+        match self {
+            Self::F32 => 4.0,
+            Self::F16 | Self::Bf16 => 2.0,
+            Self::Q8_0 => 34.0 / 32.0,
+        }
+    }
+
+    pub fn is_quantized(self) -> bool {
+        self.bytes_per_value() < 2.0
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum DialectName {
+    Guided,
+    Hermes,
+    QwenXml,
+    Llama3,
+    Gemma4,
+    MistralNemo,
+    MistralSmall,
+    Ministral,
+    Harmony,
+}
+
+/// An unset option takes the model's default from the catalogue.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Sampling {
+    pub temperature: Option<f64>,
+    pub top_k: Option<u16>,
+    pub top_p: Option<f64>,
+    pub min_p: Option<f64>,
+    pub repeat_penalty: Option<f64>,
+    pub seed: Option<u32>,
+}
+
+impl Sampling {
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            temperature: self.temperature.or(other.temperature),
+            top_k: self.top_k.or(other.top_k),
+            top_p: self.top_p.or(other.top_p),
+            min_p: self.min_p.or(other.min_p),
+            repeat_penalty: self.repeat_penalty.or(other.repeat_penalty),
+            seed: self.seed.or(other.seed),
+        }
+    }
+}
+
+/// Tokens that side jobs, such as routing, have to themselves beside the conversation's window.
+pub const SIDE_CONTEXT: u32 = 3072;
+
+/// Everything that the engine needs to load a model, with every choice made.
+#[derive(Clone, Debug)]
+pub struct Launch {
+    pub path: PathBuf,
+    pub context: u32,
+    pub threads: u32,
+    pub batch: u32,
+    pub gpu_layers: u32,
+    pub dialect: DialectName,
+    pub template: String,
+    pub thinking_tokens: usize,
+    pub sampling: Sampling,
+    pub engine: Engine,
+    pub snapshots: PathBuf,
+}
+
+impl Config {
+    /// Refuses values that have the right type but that cannot work.
+    pub fn check(&self) -> Result<()> {
+        let (engine, sampling) = (&self.engine, &self.sampling);
+        let whole = |value: Option<u32>| value.map(f64::from);
+        let limits = [
+            ("agent.max_steps", Some(self.agent.max_steps as f64), 1.0, 1e4),
+            ("agent.max_tokens", Some(self.agent.max_tokens as f64), 1.0, 1e7),
+            ("tools.timeout_seconds", Some(self.tools.timeout_seconds as f64), 1.0, 604_800.0),
+            ("engine.context", whole(engine.context), 256.0, 16_777_216.0),
+            ("engine.threads", whole(engine.threads), 1.0, 512.0),
+            ("engine.batch", whole(engine.batch), 32.0, 8192.0),
+            ("engine.rope_scale", engine.rope_scale.map(f64::from), 1.0, 1024.0),
+            ("engine.rope_freq_base", engine.rope_freq_base.map(f64::from), 1.0, 1e10),
+            ("engine.disk_cache_mb", Some(engine.disk_cache_mb as f64), 0.0, 1e8),
+            ("sampling.temperature", sampling.temperature, 0.0, 5.0),
+            ("sampling.top_p", sampling.top_p, 0.0, 1.0),
+            ("sampling.min_p", sampling.min_p, 0.0, 1.0),
+            ("sampling.repeat_penalty", sampling.repeat_penalty, 0.5, 3.0),
+        ];
+        for (key, value, least, most) in limits {
+            if let Some(value) = value {
+                ensure!((least..=most).contains(&value), "{key} is {value}. Give a value from {least} to {most}.");
+            }
+        }
+        ensure!(
+            !(engine.cache_type_v.is_quantized() && engine.flash_attention == Some(false)),
+            "A quantized engine.cache_type_v needs flash attention. Remove engine.flash_attention = false, or use f16."
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,92 @@
+//! The guided dialect, for models with no tool format of their own: `name("first", other=2)`.
+//! Required arguments go by position and the rest by name.
+
+use serde_json::{Map, Value};
+
+use super::grammar::{Rules, literal};
+use super::{Call, Dialect, PLAIN, THINK_TAGS, leading_json};
+use crate::prompt::python_json;
+use crate::protocol::{CallShape, Offer, ToolCall, ToolSpec};
+
+pub const DIALECT: Dialect = Dialect {
+    openers: |tools| tools.iter().map(|tool| format!("{}(", tool.name)).collect(),
+    thinking: THINK_TAGS,
+    grammar: |tool, rules| call(tool, None, rules),
+    read,
+    ..PLAIN
+};
+
+fn call(tool: &ToolSpec, shape: Option<&CallShape>, rules: &mut Rules) -> String {
+    let mut parameters: Vec<_> = tool.parameters().collect();
+    parameters.sort_by_key(|(_, _, required)| !required);
+    let mut fields = Vec::new();
+    for (name, schema, required) in parameters {
+        let narrowed = shape.and_then(|shape| shape.arguments.get(name));
+        if shape.is_some() && narrowed.is_none() && !required {
+            continue;
+        }
+        let value = rules.json(narrowed.unwrap_or(schema), &tool.schema);
+        let field = if required { value } else { format!("{} {value}", literal(&format!("{name}="))) };
+        fields.push((field, required || shape.is_some()));
+    }
+    format!("{} {} \")\"", literal(&format!("{}(", tool.name)), rules.fields(&fields, ", "))
+}
+
+/// One of the calls on offer, or else prose in which no line passes for a call.
+pub fn grammar(tools: &[ToolSpec], offer: &Offer) -> String {
+    let mut rules = Rules::default();
+    let mut options = Vec::new();
+    for tool in tools {
+        match &offer.calls {
+            None => options.push(call(tool, None, &mut rules)),
+            Some(shapes) => {
+                for shape in shapes.iter().filter(|shape| shape.tool == tool.name) {
+                    options.push(call(tool, Some(shape), &mut rules));
+                }
+            }
+        }
+    }
+    if !offer.must_call || options.is_empty() {
+        let calls = (DIALECT.openers)(tools).iter().map(|opener| literal(opener)).collect::<Vec<_>>().join(" | ");
+        let prose = match offer.opening.as_str() {
+            "" => "/\\S(?s:.*)/".to_owned(),
+            opening => format!("{} /.*/", literal(opening)),
+        };
+        options.push(rules.terminal(&format!("({prose}) & ~(/((?s:.*)\\n)?\\s*/ ({calls}) /(?s:.*)/)")));
+    }
+    rules.finish(&options)
+}
+
+fn read(text: &str, tools: &[ToolSpec]) -> Option<(Vec<Call>, usize)> {
+    let (name, mut rest) = text.split_once('(')?;
+    let tool = tools.iter().find(|tool| tool.name == name)?;
+    let mut by_position = tool.parameters().filter(|(_, _, required)| *required);
+    let mut arguments = Map::new();
+    while !rest.starts_with(')') {
+        let key = match by_position.next() {
+            Some((key, _, _)) => key,
+            None => {
+                let (key, value) = rest.split_once('=')?;
+                rest = value;
+                key
+            }
+        };
+        // serde_json wants a JSON delimiter after a number or a word, and `)` is not one.
+        let end = if rest.starts_with(['"', '[', '{']) { rest.len() } else { rest.find([',', ')'])? };
+        let (value, after) = leading_json(&rest[..end])?;
+        arguments.insert(key.to_owned(), value);
+        rest = &rest[end - after.len()..];
+        rest = rest.strip_prefix(", ").unwrap_or(rest);
+    }
+    Some((vec![(name.to_owned(), Value::Object(arguments))], text.len() - rest.len() + 1))
+}
+
+/// A call as this dialect writes it.
+pub fn write(call: &ToolCall, tools: &[ToolSpec]) -> String {
+    let tool = tools.iter().find(|tool| tool.name == call.name);
+    let required: Vec<_> = tool.iter().flat_map(|tool| tool.parameters()).filter(|p| p.2).map(|p| p.0).collect();
+    let by_position = required.iter().map(|name| python_json(&call.arguments[name]));
+    let others = call.arguments.as_object().into_iter().flatten().filter(|(name, _)| !required.contains(&name.as_str()));
+    let all: Vec<_> = by_position.chain(others.map(|(name, value)| format!("{name}={}", python_json(value)))).collect();
+    format!("{}({})", call.name, all.join(", "))
+}

@@ -1,0 +1,109 @@
+//! llama.cpp's process-wide state: its start-up, its log and its devices.
+
+use std::collections::VecDeque;
+use std::ffi::{CStr, c_char, c_void};
+use std::sync::{Mutex, OnceLock, PoisonError};
+
+use anyhow::{Result, anyhow, ensure};
+use llama_cpp_2::LlamaBackendDeviceType;
+use llama_cpp_2::llama_backend::LlamaBackend;
+use llama_cpp_sys_2 as sys;
+
+/// llama.cpp explains a failure only in its log, so its last errors are kept for our messages.
+static ERRORS: Mutex<VecDeque<String>> = Mutex::new(VecDeque::new());
+
+unsafe extern "C" fn on_log(level: sys::ggml_log_level, text: *const c_char, _: *mut c_void) {
+    if level != sys::GGML_LOG_LEVEL_ERROR || text.is_null() {
+        return;
+    }
+    // SAFETY: llama.cpp passes a NUL-terminated string that outlives this call.
+    let line = unsafe { CStr::from_ptr(text) }.to_string_lossy();
+    let mut errors = ERRORS.lock().unwrap_or_else(PoisonError::into_inner);
+    if errors.len() == 4 {
+        errors.pop_front();
+    }
+    errors.push_back(line.split_once(": ").map_or(&*line, |(_, message)| message).trim().to_owned());
+}
+
+/// The errors that llama.cpp has logged since the last call.
+pub fn take_errors() -> String {
+    let mut errors = ERRORS.lock().unwrap_or_else(PoisonError::into_inner);
+    errors.drain(..).collect::<Vec<_>>().join("; ")
+}
+
+pub fn backend() -> Result<&'static LlamaBackend> {
+    static BACKEND: OnceLock<Result<LlamaBackend, String>> = OnceLock::new();
+    let started = BACKEND.get_or_init(|| {
+        // SAFETY: `on_log` is a static function, callable from any thread, and takes no user data.
+        unsafe { sys::llama_log_set(Some(on_log), std::ptr::null_mut()) };
+        LlamaBackend::init().map_err(|error| error.to_string())
+    });
+    started.as_ref().map_err(|error| anyhow!("llama.cpp did not start: {error}"))
+}
+
+/// The name and free memory of each GPU that this build can use.
+pub fn gpus() -> Result<Vec<(String, u64)>> {
+    backend()?;
+    let devices = llama_cpp_2::list_llama_ggml_backend_devices().into_iter();
+    let gpus = devices.filter(|device| matches!(device.device_type, LlamaBackendDeviceType::Gpu));
+    Ok(gpus.map(|device| (device.description, device.memory_free as u64)).collect())
+}
+
+/// The bytes that `count` values of a ggml type take, or `None` for a type that this build lacks.
+pub fn tensor_bytes(kind: u32, count: u64) -> Option<u64> {
+    if kind >= sys::GGML_TYPE_COUNT {
+        return None;
+    }
+    // SAFETY: both only index a static table, and `kind` is within it.
+    let (block, bytes) = unsafe { (sys::ggml_blck_size(kind), sys::ggml_type_size(kind)) };
+    count.checked_div(block as u64)?.checked_mul(bytes as u64)
+}
+
+/// Names the instructions that this build needs and the processor lacks, ahead of a crash on them.
+pub fn check_processor() -> Result<()> {
+    check_features(&processor_features())
+}
+
+/// Each instruction set's name, whether the build uses it, and whether the processor has it.
+#[cfg(target_arch = "x86_64")]
+fn processor_features() -> Vec<(&'static str, bool, bool)> {
+    // `is_x86_feature_detected!` is a constant `true` for whatever the build enables, so ask CPUID.
+    use std::arch::x86_64::{__cpuid, __cpuid_count};
+    let (basic, extended) = (__cpuid(1).ecx, if __cpuid(0).eax >= 7 { __cpuid_count(7, 0).ebx } else { 0 });
+    // SAFETY: these return compile-time constants.
+    let (avx, fma, avx2, avx512) =
+        unsafe { (sys::ggml_cpu_has_avx(), sys::ggml_cpu_has_fma(), sys::ggml_cpu_has_avx2(), sys::ggml_cpu_has_avx512()) };
+    vec![
+        ("AVX", avx != 0, basic & 1 << 28 != 0),
+        ("FMA", fma != 0, basic & 1 << 12 != 0),
+        ("AVX2", avx2 != 0, extended & 1 << 5 != 0),
+        ("AVX-512", avx512 != 0, extended & 1 << 16 != 0),
+    ]
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn processor_features() -> Vec<(&'static str, bool, bool)> {
+    Vec::new()
+}
+
+fn check_features(features: &[(&str, bool, bool)]) -> Result<()> {
+    let missing: Vec<_> = features.iter().filter(|(_, used, present)| *used && !present).map(|f| f.0).collect();
+    ensure!(
+        missing.is_empty(),
+        "This build of Hestia needs {}, which this processor lacks. Build it on this machine with scripts/run.",
+        missing.join(" and ")
+    );
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_missing_instruction_set_is_named() {
+        check_processor().unwrap();
+        let error = check_features(&[("AVX", true, true), ("AVX2", true, false), ("AVX-512", false, false)]);
+        assert!(error.unwrap_err().to_string().contains("needs AVX2, which"));
+    }
+}

@@ -1,0 +1,71 @@
+//! `models.toml`.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::Machine;
+use crate::config::{DialectName, Sampling};
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Catalogue {
+    pub fallback: String,
+    pub sliding_window_period: HashMap<String, u64>,
+    pub sampling: Sampling,
+    #[serde(rename = "model")]
+    pub entries: Vec<Entry>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    Gguf,
+    Safetensors,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Entry {
+    pub name: String,
+    pub repository: String,
+    pub format: Format,
+    pub quants: Vec<String>,
+    pub gigabytes: f64,
+    pub context: u32,
+    pub cores: u32,
+    pub dialect: DialectName,
+    pub sampling: Sampling,
+    pub licence: String,
+}
+
+impl Entry {
+    /// A rough figure for use before the file is at hand: the weights, a modest window and buffers.
+    fn bytes_to_run(&self) -> u64 {
+        (self.gigabytes * 1.15e9 + (self.gigabytes * 1.2e9).clamp(0.5e9, 2e9)) as u64
+    }
+
+    pub fn fits(&self, machine: &Machine) -> bool {
+        self.bytes_to_run() <= machine.free_memory + machine.gpu_memory()
+    }
+}
+
+impl Catalogue {
+    pub fn built_in() -> Result<Self> {
+        toml::from_str(include_str!("../../models.toml")).context("models.toml is not valid")
+    }
+
+    pub fn entry(&self, name: &str) -> Option<&Entry> {
+        self.entries.iter().find(|entry| entry.name.eq_ignore_ascii_case(name))
+    }
+
+    /// The most capable entry that runs at a usable speed here, or the smallest if none does.
+    pub fn best_for(&self, machine: &Machine) -> &Entry {
+        let suits = |entry: &&Entry| {
+            let need = entry.bytes_to_run();
+            need <= machine.gpu_memory() || need <= machine.free_memory && entry.cores <= machine.cores
+        };
+        self.entries.iter().rfind(suits).unwrap_or(&self.entries[0])
+    }
+}

@@ -1,0 +1,69 @@
+//! What this machine, or the container on it, has to give.
+
+use std::path::Path;
+
+use anyhow::Result;
+use serde::Serialize;
+use sysinfo::System;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Machine {
+    pub cores: u32,
+    pub free_memory: u64,
+    /// Each GPU's name and free memory.
+    pub gpus: Vec<(String, u64)>,
+    /// Whether the GPU's memory is the system's own, as on Apple silicon.
+    pub unified_memory: bool,
+}
+
+impl Machine {
+    pub fn detect() -> Result<Self> {
+        let mut system = System::new();
+        system.refresh_memory();
+        let allowed = std::thread::available_parallelism().map_or(1, usize::from);
+        // Two threads on one core slow decoding down, but a small machine needs all it has.
+        let cores = allowed.min(System::physical_core_count().unwrap_or(allowed).max(4)) as u32;
+        let machine = Self {
+            cores,
+            free_memory: system.available_memory(),
+            gpus: crate::llama::gpus()?,
+            unified_memory: cfg!(target_os = "macos"),
+        };
+        let membership = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+        Ok(machine.within_cgroups(Path::new("/sys/fs/cgroup"), &membership))
+    }
+
+    pub fn gpu_memory(&self) -> u64 {
+        self.gpus.iter().map(|(_, free)| free).sum()
+    }
+
+    /// Applies the limits of each control group, version 1 or 2, that the process is in or under.
+    /// sysinfo reads only the topmost group, and counts the page cache as used.
+    pub(super) fn within_cgroups(mut self, root: &Path, membership: &str) -> Self {
+        for line in membership.lines() {
+            let mut fields = line.splitn(3, ':').skip(1);
+            let Some((controllers, group)) = fields.next().zip(fields.next()) else { continue };
+            for ancestor in Path::new(group.trim_start_matches('/')).ancestors() {
+                let folder = root.join(controllers).join(ancestor);
+                let read = |name: &str| std::fs::read_to_string(folder.join(name)).unwrap_or_default();
+                let number = |text: &str| text.trim().parse::<u64>().ok();
+                let either = |new: &str, old: &str| number(&read(new)).or_else(|| number(&read(old)));
+                if let Some(limit) = either("memory.max", "memory.limit_in_bytes") {
+                    let statistics = read("memory.stat");
+                    let sum = |names: [&str; 2]| -> u64 {
+                        let rows = statistics.lines().filter_map(|line| line.split_once(' '));
+                        rows.filter(|(name, _)| names.contains(name)).filter_map(|(_, value)| number(value)).sum()
+                    };
+                    let cache = sum(["active_file", "inactive_file"]).max(sum(["total_active_file", "total_inactive_file"]));
+                    let used = either("memory.current", "memory.usage_in_bytes").unwrap_or(0).saturating_sub(cache);
+                    self.free_memory = self.free_memory.min(limit.saturating_sub(used));
+                }
+                let quota = format!("{} {} {}", read("cpu.max"), read("cpu.cfs_quota_us"), read("cpu.cfs_period_us"));
+                if let [Some(time), Some(period @ 1..)] = quota.split_whitespace().map(number).collect::<Vec<_>>()[..] {
+                    self.cores = self.cores.min((time / period).max(1) as u32);
+                }
+            }
+        }
+        self
+    }
+}

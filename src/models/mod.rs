@@ -1,0 +1,35 @@
+//! Model files: the catalogue, downloads, import, quantization and the memory plan.
+
+mod catalogue;
+pub mod gguf;
+mod hub;
+mod import;
+mod machine;
+mod plan;
+mod pull;
+mod quantize;
+mod shelf;
+#[cfg(test)]
+mod tests;
+
+pub use catalogue::{Catalogue, Entry};
+pub use hub::Hub;
+pub use import::import;
+pub use machine::Machine;
+pub use plan::Plan;
+pub use quantize::quantize;
+pub use shelf::{Installed, Shelf};
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+/// A file beside `path` that takes its name only once it is whole.
+fn draft_of(path: &Path) -> Result<tempfile::NamedTempFile> {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let mut draft = tempfile::Builder::new();
+    #[cfg(unix)]
+    draft.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644));
+    let made = std::fs::create_dir_all(folder).and_then(|()| draft.suffix(".draft").tempfile_in(folder));
+    made.with_context(|| format!("Cannot write in {}", folder.display()))
+}

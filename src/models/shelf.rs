@@ -1,0 +1,176 @@
+//! The models on disk, and what a model's name refers to.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::{Catalogue, Entry, Hub, Machine, gguf};
+
+/// For a repository outside the catalogue, in order of preference.
+const USUAL_QUANTS: [&str; 8] = ["Q4_K_M", "Q4_K_S", "Q4_0", "MXFP4", "Q5_K_M", "Q6_K", "Q8_0", "F16"];
+
+/// The models folder. It holds a folder per catalogue entry or hub repository.
+pub struct Shelf {
+    pub folder: PathBuf,
+    pub catalogue: Catalogue,
+    pub hub: Hub,
+}
+
+#[derive(Clone, Debug)]
+pub struct Installed {
+    /// A name that selects exactly this file.
+    pub name: String,
+    pub path: PathBuf,
+    pub entry: Option<Entry>,
+}
+
+/// A catalogue entry or a hub repository, perhaps at a named quantization.
+pub(super) struct Source {
+    pub name: String,
+    pub repository: String,
+    pub entry: Option<Entry>,
+    pub quant: Option<String>,
+    pub folder: PathBuf,
+}
+
+impl Source {
+    /// The quantizations that would do, the best first.
+    pub fn quants(&self) -> Vec<&str> {
+        match (&self.quant, &self.entry) {
+            (Some(quant), _) => vec![quant],
+            (None, Some(entry)) => entry.quants.iter().map(String::as_str).collect(),
+            (None, None) => USUAL_QUANTS.into(),
+        }
+    }
+
+    /// The first part of the file that is wanted, out of `files`.
+    pub fn pick<'a>(&self, files: &'a [PathBuf]) -> Option<&'a PathBuf> {
+        let models = || files.iter().filter(|file| is_model(file));
+        let of = |quant: &str| models().filter(|file| quant_of(file).eq_ignore_ascii_case(quant)).min_by_key(|file| file.as_os_str().len());
+        self.quants().into_iter().find_map(of).or_else(|| models().next().filter(|_| self.quant.is_none()))
+    }
+
+    pub fn installed(&self, path: PathBuf) -> Installed {
+        Installed { name: format!("{}:{}", self.name, quant_of(&path)), path, entry: self.entry.clone() }
+    }
+
+    fn files(&self) -> Vec<PathBuf> {
+        let whole = |path: &PathBuf| is_model(path) && gguf::parts(path).iter().all(|part| part.is_file());
+        entries(&self.folder).into_iter().filter(whole).collect()
+    }
+
+    pub fn find(&self) -> Option<Installed> {
+        self.pick(&self.files()).map(|path| self.installed(path.clone()))
+    }
+}
+
+pub(super) fn entries(folder: &Path) -> Vec<PathBuf> {
+    let mut paths: Vec<_> = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    paths.sort();
+    paths
+}
+
+/// Whether a file is a language model's only or first part.
+pub(super) fn is_model(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    name.ends_with(".gguf") && !name.contains("mmproj") && !name.contains("imatrix") && gguf::parts(path)[0] == path
+}
+
+/// The quantization in a name such as `model-Q4_K_M-00001-of-00002.gguf`.
+pub(super) fn quant_of(path: &Path) -> String {
+    let stem = path.file_stem().unwrap_or_default().to_string_lossy().to_uppercase();
+    let is_quant = |word: &&str| {
+        let rest = ["IQ", "TQ", "Q", "BF", "FP", "F", "MXFP"].iter().find_map(|start| word.strip_prefix(start));
+        rest.is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
+    };
+    stem.split(['-', '.']).rfind(is_quant).unwrap_or(&stem).to_owned()
+}
+
+impl Shelf {
+    /// The model at a path, if `name` is meant as one.
+    pub(super) fn file(&self, name: &str) -> Result<Option<Installed>> {
+        let path = Path::new(name);
+        let meant = name.to_lowercase().ends_with(".gguf") || path.is_absolute() || name.starts_with('.');
+        if !meant && (!path.is_file() || self.catalogue.entry(name).is_some()) {
+            return Ok(None);
+        }
+        let path = match name.strip_prefix("~/").zip(dirs::home_dir()) {
+            Some((rest, home)) => home.join(rest),
+            None => std::path::absolute(path)?,
+        };
+        ensure!(path.exists(), "There is no file {name}. Check the path, or see `hestia model list`.");
+        Ok(Some(Installed { name: path.display().to_string(), path: gguf::parts(&path).swap_remove(0), entry: None }))
+    }
+
+    pub(super) fn source(&self, name: &str) -> Result<Source> {
+        ensure!(!name.starts_with('@'), "{name} names a cloud provider, and none is configured. See `hestia model list`.");
+        let name = ["https://huggingface.co/", "hf.co/"].iter().find_map(|host| name.strip_prefix(host)).unwrap_or(name);
+        let (base, quant) = name.split_once(':').map_or((name, None), |(base, quant)| (base, Some(quant.to_uppercase())));
+        let plain = |word: &str| word.starts_with(|c: char| c.is_ascii_alphanumeric()) && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+        ensure!(quant.as_deref().is_none_or(plain), "{name} does not end in a quantization such as Q4_K_M.");
+        let entry = self.catalogue.entry(base).cloned();
+        let (name, repository) = match (&entry, base.split_once('/')) {
+            (Some(entry), _) => (entry.name.clone(), entry.repository.clone()),
+            (None, Some((owner, rest))) if plain(owner) && plain(rest) => (base.to_owned(), base.to_owned()),
+            _ => {
+                let near = crate::text::closest(base, self.catalogue.entries.iter().map(|entry| entry.name.as_str()));
+                let hint = near.map(|near| format!(" Did you mean {near}?")).unwrap_or_default();
+                bail!("There is no model {base}.{hint} Give a name from `hestia model list`, a GGUF file, or OWNER/REPOSITORY.");
+            }
+        };
+        Ok(Source { folder: self.folder.join(name.replace('/', "--")), name, repository, entry, quant })
+    }
+
+    /// The model that `name` refers to, if it is on disk.
+    pub fn find(&self, name: &str) -> Result<Option<Installed>> {
+        match self.file(name)? {
+            Some(model) => Ok(Some(model)),
+            None => Ok(self.source(name)?.find()),
+        }
+    }
+
+    pub fn all(&self) -> Vec<Installed> {
+        let mut all = Vec::new();
+        for path in entries(&self.folder) {
+            if is_model(&path) {
+                all.push(Installed { name: path.display().to_string(), path, entry: None });
+            } else if let Ok(source) = self.source(&path.file_name().unwrap_or_default().to_string_lossy().replacen("--", "/", 1)) {
+                all.extend(source.files().into_iter().map(|file| source.installed(file)));
+            }
+        }
+        all
+    }
+
+    /// The most capable model on disk that fits in memory. One outside the catalogue ranks by its size.
+    pub fn best_on_disk(&self, machine: &Machine) -> Option<Installed> {
+        let rank = |model: &Installed| {
+            let bytes: u64 = gguf::parts(&model.path).iter().filter_map(|part| part.metadata().ok()).map(|m| m.len()).sum();
+            let mut entries = self.catalogue.entries.iter();
+            let place = match &model.entry {
+                Some(own) => entries.position(|entry| entry.name == own.name),
+                None => entries.position(|entry| entry.gigabytes * 1e9 > bytes as f64).unwrap_or(usize::MAX).checked_sub(1),
+            };
+            let usual = model.entry.as_ref().is_some_and(|entry| entry.quants[0] == quant_of(&model.path));
+            (bytes + bytes / 4 < machine.free_memory + machine.gpu_memory(), place, usual)
+        };
+        self.all().into_iter().max_by_key(rank)
+    }
+
+    /// Deletes one quantization, or all of a model with its unfinished downloads. Returns what went.
+    pub fn remove(&self, name: &str) -> Result<Vec<PathBuf>> {
+        let paths = match self.file(name)? {
+            Some(model) if model.path.starts_with(&self.folder) => gguf::parts(&model.path),
+            Some(_) => bail!("{name} is not in Hestia's models folder, so it was left alone. Delete it yourself."),
+            None => match self.source(name)? {
+                source if source.quant.is_some() => source.find().map(|model| gguf::parts(&model.path)).unwrap_or_default(),
+                source => entries(&source.folder).into_iter().filter(|path| !path.ends_with(".lock")).collect(),
+            },
+        };
+        ensure!(!paths.is_empty(), "{name} is not on disk. See `hestia model list`.");
+        for path in &paths {
+            let removed = if path.is_dir() { std::fs::remove_dir_all(path) } else { std::fs::remove_file(path) };
+            removed.with_context(|| format!("Cannot delete {}", path.display()))?;
+        }
+        Ok(paths)
+    }
+}

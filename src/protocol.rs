@@ -1,0 +1,296 @@
+//! The messages, events and traits through which the layers talk.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    System,
+    #[default]
+    User,
+    Assistant,
+    Tool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    Ok,
+    Error,
+    Held,
+    Blocked,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ToolCall {
+    pub id: String,
+    pub name: String,
+    pub arguments: Value,
+}
+
+/// One message of a conversation. Its JSON form is stored, so fields may only be added.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Message {
+    pub role: Role,
+    pub content: String,
+    /// What code attached ahead of a user's words. Only the model reads it.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub attached: String,
+    /// The workspace files that a user's message is about.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<String>,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub thinking: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub calls: Vec<ToolCall>,
+    /// For a tool result: the call that it answers.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub call_id: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<Outcome>,
+}
+
+impl Message {
+    pub fn new(role: Role, content: impl Into<String>) -> Self {
+        Self { role, content: content.into(), ..Self::default() }
+    }
+
+    pub fn result(call: &ToolCall, outcome: Outcome, text: impl Into<String>) -> Self {
+        Self {
+            call_id: call.id.clone(),
+            name: call.name.clone(),
+            outcome: Some(outcome),
+            ..Self::new(Role::Tool, text)
+        }
+    }
+
+    /// The text as the model reads it.
+    pub fn for_model(&self) -> String {
+        if self.attached.is_empty() {
+            self.content.clone()
+        } else {
+            format!("{}\n\n{}", self.attached, self.content)
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct ToolSpec {
+    pub name: String,
+    pub description: String,
+    /// JSON Schema of the argument object.
+    pub schema: Value,
+}
+
+impl ToolSpec {
+    /// Each parameter's name, schema and whether it is required, in declared order.
+    pub fn parameters(&self) -> impl Iterator<Item = (&str, &Value, bool)> {
+        parameters(&self.schema)
+    }
+}
+
+/// The properties of an object schema: name, schema and whether it is required.
+pub fn parameters(schema: &Value) -> impl Iterator<Item = (&str, &Value, bool)> {
+    let properties = schema["properties"].as_object().into_iter().flatten();
+    properties.map(|(name, property)| {
+        let required = schema["required"].as_array().is_some_and(|all| all.iter().any(|n| n == name));
+        (name.as_str(), property, required)
+    })
+}
+
+/// One way to call a tool, with a narrowed schema for exactly the arguments to be given.
+#[derive(Clone, Debug)]
+pub struct CallShape {
+    pub tool: String,
+    pub arguments: Map<String, Value>,
+}
+
+/// What the model may produce in one step.
+#[derive(Clone, Debug, Default)]
+pub struct Offer {
+    /// The calls allowed, or `None` for any call of any tool in the request.
+    pub calls: Option<Vec<CallShape>>,
+    pub must_call: bool,
+    /// Words with which a prose answer has to begin. Such an answer is one line long.
+    pub opening: String,
+}
+
+/// A flag that stops the work in hand. Clones share it.
+#[derive(Clone, Debug, Default)]
+pub struct Cancel(pub Arc<AtomicBool>);
+
+impl Cancel {
+    pub fn is_set(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    pub fn set(&self, value: bool) {
+        self.0.store(value, Ordering::Relaxed);
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Request {
+    pub messages: Vec<Message>,
+    /// Counts of leading messages that other conversations share, in rising order.
+    pub fixed: Vec<usize>,
+    /// The session whose saved state may be taken up.
+    pub session: Option<String>,
+    pub tools: Vec<ToolSpec>,
+    pub offer: Offer,
+    pub max_tokens: usize,
+    pub temperature: Option<f32>,
+    pub cancel: Cancel,
+}
+
+/// A choice among a few continuations of plain text, made apart from the conversation.
+#[derive(Clone, Debug, Default)]
+pub struct Question {
+    /// The part that is the same every time, and so is cached.
+    pub examples: String,
+    pub case: String,
+    pub options: Vec<String>,
+    pub cancel: Cancel,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Finish {
+    #[default]
+    Complete,
+    /// The token budget or the window ran out.
+    Length,
+    Repeating,
+    Cancelled,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Usage {
+    pub prompt_tokens: usize,
+    pub cached_tokens: usize,
+    pub generated_tokens: usize,
+    pub first_token: Option<Instant>,
+    pub prefill: Duration,
+    pub decode: Duration,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Reply {
+    pub message: Message,
+    /// Set when a call was begun but is cut off or unreadable. Nothing of it may run.
+    pub broken_call: bool,
+    pub finish: Finish,
+    pub usage: Usage,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "The prompt is {tokens} tokens long, and the window of {window} has room for {room}. \
+     Shorten it, put the text in a file and name the file, or raise --ctx."
+)]
+pub struct PromptTooLong {
+    pub tokens: usize,
+    pub window: usize,
+    pub room: usize,
+}
+
+#[derive(Clone, Debug)]
+pub enum Event {
+    Notice(String),
+    /// A long job, such as a download, has reached `done` of `total` bytes.
+    Transfer { label: String, done: u64, total: u64 },
+    /// The model has read `done` of `total` new prompt tokens.
+    Reading { done: usize, total: usize },
+    Thinking(String),
+    Text(String),
+    /// Files that code put before the model.
+    Attached(Vec<String>),
+    CallStarted(ToolCall),
+    CallEnded(Step),
+}
+
+pub type Sink<'a> = &'a mut dyn FnMut(Event);
+
+pub trait Model {
+    /// Whether the model needs the guided dialect's help.
+    fn guided(&self) -> bool;
+    /// The context window in tokens.
+    fn window(&self) -> usize;
+    fn reply(&self, request: Request, sink: Sink) -> Result<Reply>;
+    /// The probability of each option. They sum to one, or are all zero if cancelled.
+    fn choose(&self, question: Question, sink: Sink) -> Result<Vec<f32>>;
+    /// Starts to read what the next turn will need, and yields to any other request.
+    fn warm(&self, _request: Request, _question: Option<Question>) {}
+}
+
+/// What an action would do. The gate judges these before anything runs.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Effect {
+    Write { path: PathBuf, before: Option<String>, after: String },
+    Move { from: PathBuf, to: PathBuf },
+    Copy { from: PathBuf, to: PathBuf },
+    Remove(PathBuf),
+    Run(String),
+}
+
+type Work = Box<dyn FnOnce(&Cancel) -> Result<String> + Send>;
+
+/// A checked call, ready to run. One without effects only reads.
+pub struct Action {
+    pub effects: Vec<Effect>,
+    pub run: Work,
+}
+
+/// A call and what came of it.
+#[derive(Clone, Debug)]
+pub struct Step {
+    pub call: ToolCall,
+    pub outcome: Outcome,
+    pub result: String,
+}
+
+/// What code knows of a request, from which a tool narrows its arguments.
+#[derive(Clone, Debug, Default)]
+pub struct Scene {
+    pub request: String,
+    /// Existing files that the request is about, the likeliest first.
+    pub files: Vec<String>,
+    /// Whether the request names those files, rather than code having guessed them.
+    pub named: bool,
+    /// Paths that the request names and that do not exist.
+    pub new_paths: Vec<String>,
+    /// The previous request and its answer, which "it" and "that" may point to.
+    pub earlier: String,
+    /// The text attached to the request.
+    pub attached: String,
+    /// This turn's calls so far.
+    pub steps: Vec<Step>,
+    /// The arguments of those among them that were made for this part of the request.
+    pub done: Vec<Value>,
+}
+
+pub trait Tool: Send + Sync {
+    fn spec(&self) -> &ToolSpec;
+    /// Whether no call of this tool can have an effect.
+    fn read_only(&self) -> bool;
+    /// Checks a call and works out its effects, changing nothing.
+    fn plan(&self, arguments: &Value) -> Result<Action>;
+    /// The calls that make sense here. None means that the tool does not apply.
+    fn ground(&self, scene: &Scene) -> Vec<CallShape>;
+}
+
+/// Where a conversation is shown, and where a person can be asked.
+pub trait Channel {
+    fn show(&mut self, event: Event);
+    /// The person's decision, or `None` if nobody is there to ask.
+    fn approve(&mut self, call: &ToolCall, effects: &[Effect]) -> Option<bool>;
+}

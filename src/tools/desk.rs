@@ -1,0 +1,102 @@
+//! What every tool works with: the workspace, and long texts put by under a `saved:` name.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::text_file::TextFile;
+use crate::config::private_folder;
+use crate::sandbox::{Limits, Workspace};
+use crate::{search, text};
+
+const SAVED: &str = "saved:";
+const ID_LENGTH: usize = 6;
+const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
+
+pub struct Desk {
+    pub workspace: Workspace,
+    pub saved: PathBuf,
+    pub limits: Limits,
+    /// The most that one result puts before the model.
+    pub result_bytes: usize,
+}
+
+impl Desk {
+    /// Where an existing workspace file or a saved text is.
+    pub fn locate(&self, name: &str) -> Result<PathBuf> {
+        if let Some(id) = name.strip_prefix(SAVED) {
+            let path = self.saved.join(id);
+            ensure!(id.chars().all(char::is_alphanumeric) && path.is_file(), "{name} is no longer kept");
+            return Ok(path);
+        }
+        let path = self.workspace.resolve(name)?;
+        if !path.exists() {
+            let files = self.workspace.list(self.workspace.root()).files;
+            let same_name = files.iter().map(String::as_str).find(|file| Path::new(file).file_name() == path.file_name());
+            match same_name.or_else(|| text::closest(name, files.iter().map(String::as_str))) {
+                Some(near) => bail!("there is no file {name}; the nearest name is {near}"),
+                None => bail!("there is no file {name}"),
+            }
+        }
+        Ok(path)
+    }
+
+    pub fn read(&self, name: &str) -> Result<String> {
+        Ok(TextFile::open(self.locate(name)?, name)?.text.replace("\r\n", "\n"))
+    }
+
+    /// A workspace file that is to be changed.
+    pub(super) fn open(&self, name: &str) -> Result<TextFile> {
+        ensure!(!name.starts_with(SAVED), "{name} can only be read");
+        TextFile::open(self.locate(name)?, name)
+    }
+
+    pub(super) fn open_or_new(&self, name: &str) -> Result<TextFile> {
+        let path = self.workspace.resolve(name)?;
+        ensure!(!name.ends_with('/'), "{name} names a folder; give a file's name");
+        if path.exists() || name.starts_with(SAVED) { self.open(name) } else { Ok(TextFile::new(path, name)) }
+    }
+
+    /// Puts a text by, and gives the name under which tools can read it.
+    pub fn save(&self, text: &str) -> Result<String> {
+        private_folder(&self.saved)?;
+        for entry in std::fs::read_dir(&self.saved)?.flatten() {
+            if entry.metadata().and_then(|facts| facts.modified()).is_ok_and(|at| at.elapsed().is_ok_and(|age| age > KEPT_FOR)) {
+                drop(std::fs::remove_file(entry.path()));
+            }
+        }
+        let id = text::random_id(ID_LENGTH);
+        let mut file = tempfile::NamedTempFile::new_in(&self.saved)?;
+        file.write_all(text.as_bytes()).context("Cannot keep a long text. Free some disk space")?;
+        file.persist(self.saved.join(&id))?;
+        Ok(format!("{SAVED}{id}"))
+    }
+
+    /// `result`, or if it is long its start, its end and the parts that bear on `request`.
+    pub fn shorten(&self, result: String, request: &str) -> String {
+        if result.len() <= self.result_bytes {
+            return result;
+        }
+        let third = self.result_bytes / 3;
+        let (start, end) = (text::head(&result, third), text::tail(&result, third));
+        let (start, end) = (start.rsplit_once('\n').map_or(start, |cut| cut.0), end.trim_end().split_once('\n').map_or(end, |cut| cut.1));
+        let middle = search::excerpt(&result[start.len()..result.len() - end.len()], &search::terms(request), third);
+        let rest = match self.save(&result) {
+            Ok(name) => format!("Read or search {name} for the rest"),
+            Err(error) => format!("The rest is lost: {error:#}"),
+        };
+        let parts: Vec<_> = [start, &middle, end].into_iter().filter(|part| !part.is_empty()).collect();
+        format!("{}\n[Cut from {} lines. {rest}.]", parts.join("\n[…]\n"), result.lines().count())
+    }
+}
+
+/// Deletes the saved texts that `text` refers to.
+pub fn forget_saved(folder: &Path, text: &str) {
+    for id in text.split(SAVED).skip(1).filter_map(|rest| rest.get(..ID_LENGTH)) {
+        if id.chars().all(char::is_alphanumeric) {
+            drop(std::fs::remove_file(folder.join(id)));
+        }
+    }
+}

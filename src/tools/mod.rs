@@ -1,0 +1,142 @@
+//! The tools. Each is a typed argument struct; its doc comments are what the model reads.
+
+mod calculate;
+mod desk;
+mod edit;
+mod files;
+mod grounding;
+mod lines;
+mod query;
+mod read;
+mod table;
+mod terminal;
+#[cfg(test)]
+mod tests;
+mod text_file;
+mod write;
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow, ensure};
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::config;
+use crate::protocol::{Action, CallShape, Scene, Tool, ToolSpec};
+
+pub use desk::{Desk, forget_saved};
+pub use table::Table;
+pub use terminal::is_script;
+
+trait Arguments: DeserializeOwned + JsonSchema + Send + 'static {
+    const NAME: &str;
+    const READ_ONLY: bool = false;
+    /// Whether one request can call for it more than once. If so, `ground` has to look at `Scene::done`.
+    const REPEATS: bool = false;
+
+    fn plan(self, desk: &Arc<Desk>) -> Result<Action>;
+    /// For each call that makes sense, an object of narrowed schemas.
+    fn ground(desk: &Desk, scene: &Scene) -> Vec<Value>;
+}
+
+struct Typed<A> {
+    spec: ToolSpec,
+    desk: Arc<Desk>,
+    arguments: PhantomData<fn(A)>,
+}
+
+impl<A: Arguments> Tool for Typed<A> {
+    fn spec(&self) -> &ToolSpec {
+        &self.spec
+    }
+
+    fn read_only(&self) -> bool {
+        A::READ_ONLY
+    }
+
+    fn plan(&self, arguments: &Value) -> Result<Action> {
+        let wrong = |cause: String| anyhow!("the arguments do not fit {}: {}", A::NAME, crate::text::one_line(&cause, 300));
+        jsonschema::validate(&self.spec.schema, arguments).map_err(|error| wrong(error.to_string()))?;
+        A::deserialize(arguments).map_err(|error| wrong(error.to_string()))?.plan(&self.desk)
+    }
+
+    fn ground(&self, scene: &Scene) -> Vec<CallShape> {
+        let shapes = if scene.done.is_empty() || A::REPEATS { A::ground(&self.desk, scene) } else { Vec::new() };
+        let objects = shapes.into_iter().filter_map(|shape| shape.as_object().cloned());
+        let given = |arguments: serde_json::Map<_, _>| arguments.into_iter().filter(|(_, schema): &(_, Value)| !schema.is_null()).collect();
+        objects.map(|arguments| CallShape { tool: A::NAME.into(), arguments: given(arguments) }).collect()
+    }
+}
+
+fn typed<A: Arguments>(desk: &Arc<Desk>) -> Box<dyn Tool> {
+    let settings = schemars::generate::SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
+    let derived = settings.into_generator().into_root_schema_for::<A>().to_value();
+    let mut properties = derived["properties"].clone();
+    // An optional argument is left out, never null.
+    for property in properties.as_object_mut().into_iter().flat_map(|all| all.values_mut().filter_map(Value::as_object_mut)) {
+        property.retain(|key, _| key != "default" && key != "format");
+        if let Some(kind) = property["type"].get(0).cloned() {
+            property["type"] = kind;
+        }
+    }
+    let required = derived.get("required").cloned().unwrap_or(json!([]));
+    let schema = json!({ "type": "object", "properties": properties, "required": required, "additionalProperties": false });
+    let description = derived["description"].as_str().unwrap_or_default().to_owned();
+    Box::new(Typed::<A> { spec: ToolSpec { name: A::NAME.into(), description, schema }, desk: desk.clone(), arguments: PhantomData })
+}
+
+type Maker = fn(&Arc<Desk>) -> Box<dyn Tool>;
+
+/// Each toolset's name, whether a model with a tool format of its own gets it by default, and its tools.
+const TOOLSETS: &[(&str, bool, &[(&str, Maker)])] = {
+    const fn entry<A: Arguments>() -> (&'static str, Maker) {
+        (A::NAME, typed::<A>)
+    }
+    &[
+        ("read", true, &[entry::<read::ReadFile>(), entry::<read::ListFiles>(), entry::<read::SearchFiles>()]),
+        ("write", true, &[entry::<write::WriteFile>(), entry::<edit::EditFile>()]),
+        ("files", false, &[entry::<files::MoveFile>(), entry::<files::CopyFile>(), entry::<files::DeleteFile>()]),
+        (
+            "lines",
+            false,
+            &[
+                entry::<write::AddLine>(),
+                entry::<lines::RemoveLines>(),
+                entry::<lines::CopyLines>(),
+                entry::<lines::MoveLines>(),
+                entry::<lines::SortLines>(),
+                entry::<lines::CountLines>(),
+            ],
+        ),
+        ("tables", false, &[entry::<query::QueryCsv>()]),
+        ("math", true, &[entry::<calculate::Calculate>()]),
+        ("terminal", true, &[entry::<terminal::Terminal>()]),
+    ]
+};
+
+/// Refuses settings that name a toolset or a tool which does not exist.
+pub fn check(settings: &config::Tools) -> Result<()> {
+    let sets: Vec<_> = TOOLSETS.iter().map(|set| set.0).collect();
+    let tools: Vec<_> = TOOLSETS.iter().flat_map(|set| set.2).map(|tool| tool.0).collect();
+    for (key, given, known) in [("toolsets", &settings.toolsets, sets), ("allow", &settings.allow, tools)] {
+        for name in given.iter().flatten() {
+            ensure!(known.contains(&name.as_str()), "tools.{key} has {name:?}. Choose from {}.", known.join(", "));
+        }
+    }
+    Ok(())
+}
+
+/// The tools that the settings turn on.
+pub fn enabled(desk: &Arc<Desk>, settings: &config::Tools, guided: bool) -> Vec<Box<dyn Tool>> {
+    let has = |list: &Option<Vec<String>>, name: &str| list.as_ref().map(|list| list.iter().any(|item| item == name));
+    let sets = TOOLSETS.iter().filter(|(name, general, _)| has(&settings.toolsets, name).unwrap_or(guided || *general || settings.allow.is_some()));
+    sets.flat_map(|set| set.2).filter(|(name, _)| has(&settings.allow, name).unwrap_or(true)).map(|(_, make)| make(desk)).collect()
+}
+
+/// An action that changes nothing.
+fn reading(desk: &Arc<Desk>, work: impl FnOnce(&Desk) -> Result<String> + Send + 'static) -> Result<Action> {
+    let desk = desk.clone();
+    Ok(Action { effects: Vec::new(), run: Box::new(move |_| work(&desk)) })
+}

@@ -1,0 +1,158 @@
+//! Reading, listing and searching.
+
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use regex::RegexBuilder;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::grounding::{any_text, one_of, only};
+use super::{Arguments, Desk, reading};
+use crate::protocol::{Action, Scene};
+use crate::search::{self, words};
+use crate::text;
+
+const MAX_MATCHES: usize = 2000;
+/// Room for the line that says how to read on.
+const FOOTER_BYTES: usize = 160;
+
+/// Read a text file.
+#[derive(Deserialize, JsonSchema)]
+pub struct ReadFile {
+    path: String,
+    /// In a long file, what to look for
+    about: Option<String>,
+    #[schemars(range(min = 1))]
+    from_line: Option<usize>,
+}
+
+impl Arguments for ReadFile {
+    const NAME: &str = "read_file";
+    const READ_ONLY: bool = true;
+
+    fn plan(self, desk: &Arc<Desk>) -> Result<Action> {
+        reading(desk, move |desk| {
+            let (whole, path, room) = (desk.read(&self.path)?, &self.path, desk.result_bytes - FOOTER_BYTES);
+            let (first, total) = (self.from_line.unwrap_or(1), whole.lines().count());
+            if whole.trim().is_empty() {
+                return Ok(format!("{path} is empty."));
+            }
+            ensure!(first <= total, "{path} has only {total} lines");
+            let rest = &whole[whole.split_inclusive('\n').take(first - 1).map(str::len).sum()..];
+            if rest.len() <= room {
+                return Ok(rest.to_owned());
+            }
+            let found = search::excerpt(rest, &search::terms(&self.about.unwrap_or_default()), room * 2 / 3);
+            if !found.is_empty() {
+                return Ok(format!("{found}\n[The best matches in {total} lines.]"));
+            }
+            Ok(match text::head(rest, room).rsplit_once('\n') {
+                Some((page, _)) => {
+                    let next = first + page.split('\n').count();
+                    format!("{page}\n[Lines {first} to {} of {total}. Read on with from_line={next}.]", next - 1)
+                }
+                None => format!("{}\n[Only the start of line {first} of {total}. Use about= to look in it.]", text::head(rest, room)),
+            })
+        })
+    }
+
+    fn ground(_: &Desk, scene: &Scene) -> Vec<Value> {
+        let path = one_of(&scene.files);
+        if scene.files.is_empty() { Vec::new() } else { vec![json!({ "path": path, "about": any_text() }), json!({ "path": path })] }
+    }
+}
+
+/// List the files in a folder.
+#[derive(Deserialize, JsonSchema)]
+pub struct ListFiles {
+    path: Option<String>,
+    /// An ending such as .txt
+    ending: Option<String>,
+}
+
+impl Arguments for ListFiles {
+    const NAME: &str = "list_files";
+    const READ_ONLY: bool = true;
+
+    fn plan(self, desk: &Arc<Desk>) -> Result<Action> {
+        reading(desk, move |desk| {
+            let folder = desk.locate(self.path.as_deref().unwrap_or("."))?;
+            ensure!(folder.is_dir(), "that is a file, not a folder; read_file shows what is in it");
+            let mut listing = desk.workspace.list(&folder);
+            let ending = self.ending.unwrap_or_default().trim_start_matches('*').to_lowercase();
+            listing.files.retain(|file| file.to_lowercase().ends_with(&ending));
+            let more = if listing.complete { "" } else { "More than " };
+            Ok(match listing.files.len() {
+                0 => "No files.".to_owned(),
+                count => format!("{more}{}:\n{}", text::count(count, "file"), listing.files.join("\n")),
+            })
+        })
+    }
+
+    fn ground(desk: &Desk, scene: &Scene) -> Vec<Value> {
+        let tokens = || scene.request.split_whitespace().map(words::bare).filter(|token| !token.is_empty());
+        let folder = tokens().find(|token| desk.workspace.resolve(token).is_ok_and(|path| path.is_dir()));
+        let ending = tokens().map(|token| token.trim_start_matches('.')).find(|token| token.len() > 1 && words::listed("extensions", token) && !words::listed("common", token));
+        vec![json!({ "path": folder.map(only), "ending": ending.map(|ending| only(format!(".{ending}"))) })]
+    }
+}
+
+/// Find the lines that match a text or regex.
+#[derive(Deserialize, JsonSchema)]
+pub struct SearchFiles {
+    #[schemars(length(min = 1))]
+    pattern: String,
+    /// A file or folder to search, in place of all
+    path: Option<String>,
+}
+
+impl Arguments for SearchFiles {
+    const NAME: &str = "search_files";
+    const READ_ONLY: bool = true;
+
+    fn plan(self, desk: &Arc<Desk>) -> Result<Action> {
+        let desk = desk.clone();
+        let run = move |cancel: &crate::protocol::Cancel| {
+            let compile = |pattern: &str| RegexBuilder::new(pattern).case_insensitive(true).build();
+            let (literal, regex) = (compile(&regex::escape(&self.pattern))?, compile(&self.pattern).ok());
+            let name = self.path.unwrap_or_else(|| ".".into());
+            let place = desk.locate(&name)?;
+            let (files, complete) = match place.is_dir().then(|| desk.workspace.list(&place)) {
+                Some(listing) => (listing.files, listing.complete),
+                None => (vec![name], true),
+            };
+            let (mut found, mut skipped) = (Vec::new(), 0);
+            for file in &files {
+                ensure!(!cancel.is_set(), "the search was stopped");
+                let Ok(text) = desk.read(file) else {
+                    skipped += 1;
+                    continue;
+                };
+                let matches = text.lines().zip(1..).filter_map(|(line, number)| {
+                    let at = literal.find(line).or_else(|| regex.as_ref()?.find(line))?.start();
+                    Some(format!("{file}:{number}: {}", text::one_line(&line[line.floor_char_boundary(at.saturating_sub(120))..], 300)))
+                });
+                found.extend(matches.take(MAX_MATCHES - found.len()));
+                if found.len() == MAX_MATCHES {
+                    found.push(format!("[Stopped at {MAX_MATCHES} matches.]"));
+                    break;
+                }
+            }
+            if found.is_empty() {
+                found.push(format!("No line matches {:?}.", self.pattern));
+            }
+            found.extend((skipped > 0).then(|| format!("[Skipped {} that could not be read as text.]", text::count(skipped, "file"))));
+            found.extend((!complete).then(|| format!("[Only the nearest {} files were searched. Give a folder.]", files.len())));
+            Ok(found.join("\n"))
+        };
+        Ok(Action { effects: Vec::new(), run: Box::new(run) })
+    }
+
+    fn ground(_: &Desk, scene: &Scene) -> Vec<Value> {
+        let terms = search::terms(&scene.request);
+        let patterns: Vec<_> = words::quoted(&scene.request).into_iter().chain(terms.iter().map(|term| term.word.as_str())).collect();
+        if patterns.is_empty() { Vec::new() } else { vec![json!({ "pattern": one_of(patterns) })] }
+    }
+}

@@ -1,0 +1,83 @@
+//! Shell commands, in the sandbox.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::grounding::{matching, only};
+use super::{Arguments, Desk};
+use crate::protocol::{Action, Cancel, Effect, Scene};
+use crate::sandbox::{self, Ending};
+use crate::search::words;
+
+const INTERPRETERS: [(&str, &str); 5] = [(".py", "python3"), (".sh", "bash"), (".js", "node"), (".rb", "ruby"), (".pl", "perl")];
+
+/// Run a shell command in the workspace. There is no network.
+#[derive(Deserialize, JsonSchema)]
+pub struct Terminal {
+    #[schemars(length(min = 1))]
+    command: String,
+}
+
+fn interpreter(name: &str) -> Option<&'static str> {
+    INTERPRETERS.iter().find(|(ending, _)| name.ends_with(ending)).map(|(_, program)| *program)
+}
+
+pub fn is_script(name: &str) -> bool {
+    interpreter(name).is_some()
+}
+
+/// `word` as one argument of a shell command, whatever is in it.
+fn quote(word: &str) -> String {
+    let plain = word.chars().all(|c| c.is_alphanumeric() || "._-/=".contains(c));
+    if plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}
+
+impl Arguments for Terminal {
+    const NAME: &str = "terminal";
+
+    fn plan(self, desk: &Arc<Desk>) -> Result<Action> {
+        let (desk, effects) = (desk.clone(), vec![Effect::Run(self.command.clone())]);
+        let run = move |cancel: &Cancel| {
+            let (output, ending) = sandbox::run(&self.command, desk.workspace.root(), &desk.limits, cancel)?;
+            let output = output.trim_end();
+            let cause = match ending {
+                Ending::Exited(Some(0)) if output.is_empty() => return Ok("The command printed nothing.".to_owned()),
+                Ending::Exited(Some(0)) => return Ok(output.to_owned()),
+                Ending::Exited(Some(code)) => format!("exit status {code}"),
+                Ending::Exited(None) => "ended by a signal".to_owned(),
+                Ending::TimedOut => format!("stopped after {} s (tools.timeout_seconds)", desk.limits.time.as_secs()),
+                Ending::TooMuchOutput => "stopped for printing too much".to_owned(),
+                Ending::Cancelled => "stopped by the user".to_owned(),
+            };
+            // Full paths in a traceback cost tokens and say nothing.
+            bail!("{cause}\n{}", output.replace(&format!("{}/", desk.workspace.root().display()), ""))
+        };
+        Ok(Action { effects, run: Box::new(run) })
+    }
+
+    fn ground(_: &Desk, scene: &Scene) -> Vec<Value> {
+        let request = &scene.request;
+        let typed = request.split('`').nth(1).filter(|command| !command.trim().is_empty() && !scene.files.iter().any(|name| name == command));
+        let script = scene.files.iter().find_map(|name| Some((name, interpreter(name)?)));
+        let command = match (typed, script) {
+            (Some(command), _) => only(command),
+            (None, Some((name, program))) => {
+                let start = format!("{program} {}{}", if name.starts_with('-') { "./" } else { "" }, quote(name));
+                let rest = request.split_once(name.as_str()).map_or("", |cut| cut.1);
+                let takes_arguments = words::after_opening(rest, words::list("arguments")).is_some() || rest.trim_start().starts_with(|c: char| c == '-' || c.is_numeric());
+                let tokens = rest.split_whitespace().map(|token| token.trim_matches(|c| ",?!\"'".contains(c)).trim_end_matches('.'));
+                let useful = |token: &&str| !token.is_empty() && !["common", "asking", "arguments"].iter().any(|list| words::listed(list, token));
+                let arguments: Vec<_> = tokens.filter(useful).take(12).map(|token| format!("( {})?", regex::escape(&quote(token)))).collect();
+                if takes_arguments { matching(&(regex::escape(&start) + &arguments.concat())) } else { only(start) }
+            }
+            // A script that is not there is reported, not guessed at.
+            (None, None) if scene.new_paths.iter().any(|path| is_script(path)) => return Vec::new(),
+            (None, None) => matching(r"\S[^\n]*"),
+        };
+        vec![json!({ "command": command })]
+    }
+}

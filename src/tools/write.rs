@@ -1,0 +1,129 @@
+//! Putting new text into a file.
+
+use std::sync::{Arc, LazyLock};
+
+use anyhow::{Context, Result};
+use regex::Regex;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::grounding::{any_text, best_lines, dictated, follows, matching, one_of, only, texts};
+use super::{Arguments, Desk, Table};
+use crate::protocol::{Action, Outcome, Scene};
+use crate::search::words;
+
+/// Create a file, or replace all of one.
+#[derive(Deserialize, JsonSchema)]
+pub struct WriteFile {
+    path: String,
+    content: String,
+}
+
+/// What new text may be: what a command has just printed, what the request dictates, or anything.
+fn new_text(scene: &Scene) -> Option<Value> {
+    let printed = scene.steps.last().filter(|step| step.call.name == "terminal" && step.outcome == Outcome::Ok);
+    let dictated = dictated(&scene.request);
+    match printed {
+        _ if !dictated.is_empty() => Some(one_of(dictated)),
+        Some(step) if step.result.ends_with("for the rest.]") => None,
+        Some(step) => Some(only(format!("{}\n", step.result))),
+        None => Some(any_text()),
+    }
+}
+
+impl Arguments for WriteFile {
+    const NAME: &str = "write_file";
+    const REPEATS: bool = true;
+
+    fn plan(self, desk: &Arc<Desk>) -> Result<Action> {
+        let file = desk.open_or_new(&self.path)?;
+        let content = if file.text.is_empty() { self.content } else { self.content.replace("\r\n", "\n") };
+        file.change(content, format!("Wrote {}.", self.path))
+    }
+
+    fn ground(desk: &Desk, scene: &Scene) -> Vec<Value> {
+        let first = scene.done.is_empty();
+        let replaceable = |(_, text): &(&str, String)| text.trim().is_empty() || words::says(&scene.request, "overwriting");
+        let existing = texts(desk, scene).filter(|_| scene.named && first).find(replaceable).map(|(name, _)| name);
+        let targets = || scene.new_paths.iter().filter(|path| !scene.done.iter().any(|done| done["path"] == **path));
+        // A missing file that is to be read from is not one to make up.
+        if targets().any(|path| scene.request.contains(&format!("from {path}"))) {
+            return Vec::new();
+        }
+        let path = match targets().next().map(String::as_str).or(existing) {
+            Some(path) => only(path),
+            None if first && !scene.named && words::says(&scene.request, "keeping") => matching(r"[\w-]{1,40}\.[a-z]{1,4}"),
+            None => return Vec::new(),
+        };
+        let content = if words::says(&scene.request, "empty") { Some(only("")) } else { new_text(scene) };
+        content.map(|content| json!({ "path": path, "content": content })).into_iter().collect()
+    }
+}
+
+/// Add text to the end of a file.
+#[derive(Deserialize, JsonSchema)]
+pub struct AddLine {
+    path: String,
+    #[schemars(length(min = 1))]
+    text: String,
+    /// A line to put it after
+    after: Option<String>,
+    /// A line to put it before
+    before: Option<String>,
+}
+
+static BULLET: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^(\s*)(?:([-*•] )(\[[ xX]\] )?|([0-9]{1,6})([.)] ))").expect("a fixed pattern"));
+
+/// `line` as the next item of the list that `neighbour` is in, if it is in one.
+fn as_item(line: &str, neighbour: &str, is_last: bool) -> String {
+    let Some(parts) = BULLET.captures(neighbour).filter(|_| !BULLET.is_match(line) && !line.starts_with('#')) else { return line.to_owned() };
+    match parts.get(4).and_then(|number| number.as_str().parse::<u32>().ok()) {
+        Some(number) => format!("{}{}{}{line}", &parts[1], number + u32::from(is_last), &parts[5]),
+        None => format!("{}{}{}{line}", &parts[1], &parts[2], parts.get(3).map_or("", |_| "[ ] ")),
+    }
+}
+
+impl Arguments for AddLine {
+    const NAME: &str = "add_line";
+
+    fn plan(self, desk: &Arc<Desk>) -> Result<Action> {
+        let file = desk.open(&self.path)?;
+        let mut lines: Vec<_> = file.text.split_terminator('\n').map(str::to_owned).collect();
+        let find = |wanted: &String| lines.iter().position(|line| line.trim() == wanted.trim()).with_context(|| format!("{} has no line {wanted:?}", self.path));
+        let mut at = match (&self.after, &self.before) {
+            (Some(line), _) => find(line)? + 1,
+            (None, Some(line)) => find(line)?,
+            (None, None) => lines.iter().rposition(|line| !line.trim().is_empty()).map_or(0, |last| last + 1),
+        };
+        for line in self.text.trim_end().lines() {
+            let neighbour = lines.get(if self.before.is_some() { at } else { at.saturating_sub(1) });
+            lines.insert(at, as_item(line, neighbour.map_or("", String::as_str), self.before.is_none()));
+            at += 1;
+        }
+        file.change(lines.join("\n") + "\n", format!("Added to {}.", self.path))
+    }
+
+    fn ground(desk: &Desk, scene: &Scene) -> Vec<Value> {
+        let request = &scene.request;
+        let mut files: Vec<_> = texts(desk, scene).filter(|_| scene.new_paths.is_empty()).collect();
+        if files.iter().any(|(name, _)| follows(request, "destination", name)) {
+            files.retain(|(name, _)| follows(request, "destination", name));
+        }
+        let shape = |(name, text): &(&str, String)| {
+            let line_near = |list: &str| words::around(request, list).last().and_then(|(_, rest)| Some(best_lines(text, rest).first()?.text.trim()));
+            let top = text.lines().find(|line| !line.trim().is_empty()).filter(|_| words::says(request, "top"));
+            let (after, before) = (line_near("after"), line_near("before").or(top));
+            let text = match Table::parse(name, text) {
+                Ok(table) if dictated(request).is_empty() => {
+                    let delimiter = regex::escape(&table.delimiter.to_string());
+                    let cell = format!("[^{delimiter}\\n ][^{delimiter}\\n]*");
+                    matching(&format!("{cell}({delimiter}({cell})?){{{}}}", table.columns.len() - 1))
+                }
+                _ => new_text(scene)?,
+            };
+            Some(json!({ "path": only(name), "text": text, "after": after.map(only), "before": before.filter(|_| after.is_none()).map(only) }))
+        };
+        files.iter().filter_map(shape).collect()
+    }
+}
