@@ -12,7 +12,7 @@ use rusqlite::{Connection, TransactionBehavior};
 
 use crate::protocol::{Event, Sink};
 
-pub use sessions::Session;
+pub use sessions::{Session, Summary};
 
 /// Step N takes the database from version N to N + 1. Released steps never change.
 const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql")];

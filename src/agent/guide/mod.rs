@@ -1,0 +1,165 @@
+//! The help that code gives the model. Every model gets the files marked with `@`, piped input and the date.
+//! In the guided dialect code also finds the files, routes the request and narrows each call.
+
+mod attach;
+mod brief;
+mod evidence;
+mod look;
+mod route;
+mod stages;
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::{Agent, Ask};
+use crate::protocol::{CallShape, Cancel, Event, Message, Offer, Outcome, Question, Role, Scene, Sink, Step};
+use crate::search::{self, words};
+use crate::store::Session;
+use crate::text::one_line;
+use attach::{Extent, Shown};
+use brief::Brief;
+use route::{Router, Shows};
+use stages::Stages;
+
+/// Files' names, each with its text.
+type Texts = Vec<(String, String)>;
+
+pub struct Guide<'a> {
+    agent: &'a Agent,
+    stages: Stages,
+    /// Calls that the model may make of its own accord, once, before it answers.
+    optional: Vec<CallShape>,
+    /// The phrase with which the answer has to begin.
+    opening: Option<&'static str>,
+    /// Whether a change that is not made is worth telling the user of.
+    means_files: bool,
+}
+
+pub fn warming_question(agent: &Agent) -> Result<Option<Question>> {
+    Ok(if agent.is_guided() { Some(Router::load(&agent.prompts)?.question("hello", &Cancel::default())) } else { None })
+}
+
+impl<'a> Guide<'a> {
+    /// Gives the guide for a turn, and the user's message with what is attached to it.
+    pub fn open(agent: &'a Agent, session: &Session, ask: &Ask, sink: Sink) -> Result<(Self, Message)> {
+        let mut guide = Self { agent, stages: Stages::default(), optional: Vec::new(), opening: None, means_files: false };
+        let piped = ask.piped.as_deref().map(|text| agent.desk.save(text)).transpose()?;
+        let mut message = Message::new(Role::User, &ask.text);
+        let mut blocks = Vec::new();
+        if !agent.model.guided() || words::says(&ask.text, "now") {
+            let now = jiff::Zoned::now().strftime("%A %-d %B %Y, %H:%M").to_string();
+            blocks.push(agent.prompts.phrase("date", json!({ "now": now }))?);
+        }
+        if agent.is_guided() {
+            let (router, history) = (Router::load(&agent.prompts)?, &session.messages[session.out_of_view..]);
+            let brief = Brief::new(agent, &router, history, ask, piped.as_ref(), sink)?;
+            guide.stages.waiting = brief.stages(&router, &ask.text)?.into();
+            blocks.extend(guide.prepare(&brief, history, ask, sink)?);
+            message.files = brief.missing.iter().filter(|_| brief.changes()).chain(&brief.files).cloned().collect();
+        } else {
+            let listing = if ask.text.contains('@') { agent.desk.workspace.list(agent.desk.workspace.root()).files } else { Vec::new() };
+            let named = look::named(&agent.desk, &listing, &ask.text);
+            let marked = named.files.into_iter().chain(named.missing).filter(|name| ask.text.contains(&format!("@{name}")));
+            message.files = marked.chain(piped).collect();
+            let (files, causes) = guide.read(&message.files)?;
+            blocks.extend(causes.into_iter().chain(guide.announce(&guide.show(&files, ask, Shows::All), sink)?));
+        }
+        message.attached = blocks.join("\n\n");
+        Ok((guide, message))
+    }
+
+    /// The texts of the files that can be read, and a note on each of the others.
+    fn read(&self, names: &[String]) -> Result<(Texts, Vec<String>)> {
+        let (mut files, mut notes) = (Vec::new(), Vec::new());
+        for name in names {
+            match self.agent.desk.read(name) {
+                Ok(text) => files.push((name.clone(), text)),
+                Err(error) => notes.push(self.agent.prompts.phrase("unreadable", json!({ "cause": format!("{error:#}") }))?),
+            }
+        }
+        Ok((files, notes))
+    }
+
+    fn show(&self, files: &[(String, String)], ask: &Ask, shows: Shows) -> Vec<Shown> {
+        let terms = search::terms(words::instruction_and_payload(&ask.text).0);
+        // About half of the window, in text of three bytes a token.
+        let room = 3 * self.agent.model.window() / 2 / files.len().max(1);
+        let is_handed_over = |name: &str| name.starts_with("saved:") || ask.text.contains(&format!("@{name}"));
+        files.iter().map(|(name, text)| attach::show(name, text, &terms, if is_handed_over(name) { Shows::All } else { shows }, room)).collect()
+    }
+
+    fn announce(&self, shown: &[Shown], sink: Sink) -> Result<Vec<String>> {
+        if !shown.is_empty() {
+            sink(Event::Attached(shown.iter().map(Shown::label).collect()));
+        }
+        shown.iter().map(|file| file.render(self.agent)).collect()
+    }
+
+    /// Works out what to attach, and how the answer has to begin.
+    fn prepare(&mut self, brief: &Brief, history: &[Message], ask: &Ask, sink: Sink) -> Result<Vec<String>> {
+        let agent = self.agent;
+        let acts = self.stages.waiting.front().is_some_and(|stage| !stage.shapes(agent, &[]).is_empty());
+        let question = words::instruction_and_payload(&ask.text).0;
+        let terms = search::terms(question);
+        self.means_files = brief.means_files;
+        let shows = match brief.shows() {
+            Shows::Nothing if acts => return Ok(Vec::new()),
+            shows => shows.max(Shows::Passages),
+        };
+        let (files, mut notes) = self.read(&brief.files)?;
+        if !acts && brief.means_files {
+            notes.extend(self.read(&brief.missing)?.1);
+        }
+        let edits = brief.parts.iter().any(|part| part.route.is_any(&["add", "change", "remove"]));
+        let mut shown = if shows == Shows::All || edits { Vec::new() } else { attach::records(&files, &terms) };
+        let others: Vec<_> = files.iter().filter(|(name, _)| shown.iter().all(|file| file.name != *name)).cloned().collect();
+        shown.extend(self.show(&others, ask, shows));
+        let asks_fact = !acts && shows == Shows::Passages && brief.means_files && ask.piped.is_none() && notes.is_empty();
+        let lacking = if asks_fact { evidence::lacking(agent, ask, &files, &shown, sink)? } else { Vec::new() };
+        if !lacking.is_empty() {
+            let names = if files.len() > 2 { &[][..] } else { &brief.files };
+            notes.push(agent.prompts.phrase("unmentioned", json!({ "files": names, "words": lacking }))?);
+            shown.clear();
+        }
+        if !acts && shown.is_empty() && !notes.is_empty() {
+            self.opening = Some(if files.len() < brief.files.len() { "not_read" } else { "not_found" });
+        }
+        for file in shown.iter_mut().filter(|file| file.extent == Extent::Whole) {
+            if file.render(agent).is_ok_and(|block| history.iter().rev().take(8).any(|message| message.attached.contains(&block))) {
+                file.narrow(&terms);
+            }
+        }
+        // A way on from what code has found: more of a long file, or any tool that the user names.
+        let cut = shown.iter().filter(|file| file.extent == Extent::Start && shows != Shows::All).map(|file| file.name.clone());
+        let scene = Scene { request: ask.text.clone(), files: cut.collect(), ..Scene::default() };
+        self.optional = agent.tool("read_file").map(|tool| tool.ground(&scene)).unwrap_or_default();
+        let spelled_out = agent.tools.iter().map(|tool| tool.spec()).filter(|spec| !acts && spec.name.contains('_') && question.contains(&spec.name));
+        self.optional.extend(spelled_out.map(|spec| CallShape { tool: spec.name.clone(), arguments: Default::default() }));
+        Ok(notes.into_iter().chain(self.announce(&shown, sink)?).collect())
+    }
+
+    /// What the model may produce, given this turn's steps so far.
+    pub fn offer(&mut self, steps: &[Step]) -> Result<Offer> {
+        if !self.agent.is_guided() {
+            return Ok(Offer::default());
+        }
+        let calls = self.stages.next(self.agent, steps);
+        if !calls.is_empty() {
+            return Ok(Offer { calls: Some(calls), must_call: true, opening: String::new() });
+        }
+        let is_news = |step: &Step| step.call.name == "terminal" && step.outcome == Outcome::Error;
+        let opening = match self.opening {
+            _ if self.stages.failed && !steps.last().is_some_and(is_news) => Some("not_done"),
+            None if self.means_files && steps.is_empty() && !self.stages.unmade.is_empty() => Some("not_changed"),
+            opening => opening,
+        };
+        let opening = opening.map(|phrase| self.agent.prompts.phrase(phrase, json!({}))).transpose()?.unwrap_or_default();
+        Ok(Offer { calls: Some(std::mem::take(&mut self.optional)), must_call: false, opening })
+    }
+
+    /// A note for each change that was asked for and not made.
+    pub fn unmade(&self) -> Result<Vec<String>> {
+        let note = |request: &String| self.agent.prompts.phrase("unmade", json!({ "request": one_line(request, 100) }));
+        self.stages.unmade.iter().filter(|_| self.means_files).map(note).collect()
+    }
+}

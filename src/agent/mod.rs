@@ -1,0 +1,150 @@
+//! The one loop: ask the model, run its calls, and go round until it answers.
+
+mod calls;
+mod guide;
+mod history;
+mod preamble;
+#[cfg(test)]
+mod tests;
+mod watch;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::config::{self, ApprovalMode};
+use crate::prompt::Prompts;
+use crate::protocol::{Cancel, Channel, Event, Finish, Message, Model, Outcome, Request, Role, Step, Tool, Usage};
+use crate::store::{Session, Store};
+use crate::tools::Desk;
+use guide::Guide;
+use watch::describe;
+
+pub use history::last_request;
+
+/// The name on a user-role message that Hestia wrote itself.
+const OWN_NAME: &str = "hestia";
+
+pub struct Agent {
+    pub model: Box<dyn Model>,
+    pub tools: Vec<Box<dyn Tool>>,
+    pub desk: Arc<Desk>,
+    pub prompts: Prompts,
+    pub store: Store,
+    pub budget: config::Agent,
+    pub approvals: ApprovalMode,
+}
+
+#[derive(Clone, Default)]
+pub struct Ask {
+    pub text: String,
+    pub piped: Option<String>,
+    pub temperature: Option<f32>,
+    pub cancel: Cancel,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Stop {
+    #[default]
+    Done,
+    Held,
+    Budget,
+    Error,
+}
+
+#[derive(Debug, Default)]
+pub struct Turn {
+    pub answer: String,
+    pub stop: Stop,
+    pub error: Option<anyhow::Error>,
+    pub steps: Vec<Step>,
+    /// Of each request on the conversation.
+    pub usage: Vec<Usage>,
+}
+
+/// How a turn ended: the model's last words, and what the user has to be told beside them.
+struct Ending {
+    message: Message,
+    stop: Stop,
+    notes: Vec<String>,
+}
+
+impl Agent {
+    /// Every message is committed before the next thing happens, and the turn always ends on an answer.
+    pub fn turn(&self, session: &mut Session, ask: &Ask, channel: &mut dyn Channel) -> Turn {
+        let mut turn = Turn::default();
+        let ending = self.work(session, ask, &mut turn, channel);
+        if let Err(error) = ending.and_then(|ending| self.close(session, ending, &mut turn, channel)) {
+            // The first error is the one to report, and the next turn mends what this cannot.
+            drop(self.mend(session));
+            (turn.stop, turn.error) = (Stop::Error, Some(error));
+        }
+        turn
+    }
+
+    fn work(&self, session: &mut Session, ask: &Ask, turn: &mut Turn, channel: &mut dyn Channel) -> Result<Ending> {
+        self.mend(session)?;
+        let (mut guide, message) = Guide::open(self, session, ask, &mut |event| channel.show(event))?;
+        self.store.append(session, message)?;
+        let mut tokens_left = self.budget.max_tokens;
+        let stopped = |message: Message, stop, phrase: &str, values: Value| {
+            Ok(Ending { message: Message { calls: Vec::new(), ..message }, stop, notes: vec![self.prompts.phrase(phrase, values)?] })
+        };
+        let silence = || Message::new(Role::Assistant, "");
+        for _ in 0..self.budget.max_steps {
+            let offer = guide.offer(&turn.steps)?;
+            let request = Request { offer, max_tokens: tokens_left, temperature: ask.temperature, cancel: ask.cancel.clone(), ..Request::default() };
+            let reply = self.reply(session, request, &mut |event| channel.show(event))?;
+            tokens_left = tokens_left.saturating_sub(reply.usage.generated_tokens);
+            turn.usage.push(reply.usage);
+            match reply.finish {
+                Finish::Cancelled => return stopped(reply.message, Stop::Error, "stopped_cancelled", json!({})),
+                Finish::Repeating if !reply.broken_call => return stopped(reply.message, Stop::Budget, "stopped_repeating", json!({})),
+                Finish::Length => return stopped(reply.message, Stop::Budget, "stopped_tokens", json!({ "in_call": reply.broken_call })),
+                _ if reply.message.calls.is_empty() && !reply.broken_call => {
+                    return Ok(Ending { message: reply.message, stop: Stop::Done, notes: guide.unmade()? });
+                }
+                _ => {}
+            }
+            let calls = reply.message.calls.clone();
+            self.store.append(session, reply.message)?;
+            self.run_calls(session, &calls, ask, &mut turn.steps, channel)?;
+            if let Some(held) = turn.steps.iter().find(|step| step.outcome == Outcome::Held) {
+                return stopped(silence(), Stop::Held, "stopped_held", json!({ "call": describe(&held.call) }));
+            }
+            if watch::is_looping(&turn.steps) {
+                return stopped(silence(), Stop::Budget, "stopped_looping", json!({}));
+            }
+            if reply.broken_call {
+                let why = self.prompts.phrase("broken_call", json!({}))?;
+                channel.show(Event::Notice("The model's call was cut off or unreadable, so it did not run.".into()));
+                self.store.append(session, Message { name: OWN_NAME.into(), ..Message::new(Role::User, why) })?;
+            }
+        }
+        stopped(silence(), Stop::Budget, "stopped_steps", json!({ "steps": self.budget.max_steps }))
+    }
+
+    /// Stores the answer, with whatever the user has to know beside what the model said.
+    fn close(&self, session: &mut Session, ending: Ending, turn: &mut Turn, channel: &mut dyn Channel) -> Result<()> {
+        let Ending { mut message, stop, notes } = ending;
+        let failed = |step: &Step| self.prompts.phrase("failed", json!({ "call": describe(&step.call), "cause": watch::cause(step) }));
+        let failures = watch::failures(&turn.steps, &self.tools).map(failed).collect::<Result<Vec<_>>>()?;
+        for note in failures.into_iter().chain(notes) {
+            let added = if message.content.is_empty() { note } else { format!("\n\n{note}") };
+            message.content += &added;
+            channel.show(Event::Text(added));
+        }
+        (turn.answer, turn.stop) = (message.content.clone(), stop);
+        self.store.append(session, message)
+    }
+
+    /// Has the model read, while the user types, what the next turn will start with.
+    pub fn warm(&self, session: &Session) -> Result<()> {
+        let request = self.conversation(session, session.out_of_view, Request::default())?;
+        self.model.warm(request, guide::warming_question(self)?);
+        Ok(())
+    }
+}

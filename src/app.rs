@@ -1,0 +1,128 @@
+//! Wires one profile together.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::agent::Agent;
+use crate::config::{Config, DialectName, Launch, Paths};
+use crate::engine::Engine;
+use crate::models::gguf::Header;
+use crate::models::{Catalogue, Hub, Installed, Machine, Plan, Shelf};
+use crate::net::Net;
+use crate::prompt::{CHATML, Prompts};
+use crate::protocol::{Event, Model, Sink};
+use crate::sandbox::{Limits, Workspace};
+use crate::store::{Session, Store};
+use crate::tools::{self, Desk};
+use crate::{dialect, engine};
+
+pub struct App {
+    pub paths: Paths,
+    pub config: Config,
+    pub shelf: Shelf,
+}
+
+impl App {
+    pub fn open(paths: Paths, offline: bool) -> Result<Self> {
+        let config = Config::load(&paths.config())?;
+        tools::check(&config.tools).with_context(|| format!("{} needs correcting", paths.config().display()))?;
+        let shelf = Shelf { folder: paths.models.clone(), catalogue: Catalogue::built_in()?, hub: Hub::from_env(Net { offline }) };
+        Ok(Self { paths, config, shelf })
+    }
+
+    pub fn store(&self, sink: Sink) -> Result<Store> {
+        Store::open(&self.paths.database(), sink)
+    }
+
+    /// How a model would be run here.
+    pub fn plan(&self, model: &Installed, machine: &Machine) -> Result<(Plan, Launch)> {
+        let (header, settings, catalogue) = (Header::read(&model.path)?, &self.config.engine, &self.shelf.catalogue);
+        let template = header.template().unwrap_or(CHATML).to_owned();
+        let dialect = settings.dialect.or(model.entry.as_ref().map(|entry| entry.dialect)).unwrap_or_else(|| dialect::detect(&template));
+        let plan = Plan::new(&header, settings, machine, catalogue, dialect == DialectName::Guided);
+        let mut plan = plan.with_context(|| format!("Cannot run {}", model.path.display()))?;
+        plan.warnings.extend(header.template().is_none().then(|| "The model has no chat template, so ChatML is used. It may not be a chat model.".into()));
+        let launch = Launch {
+            path: model.path.clone(),
+            context: plan.context,
+            threads: plan.threads,
+            batch: plan.batch,
+            gpu_layers: plan.gpu_layers,
+            dialect,
+            template,
+            thinking_tokens: self.config.agent.thinking_tokens,
+            sampling: self.config.sampling.or(model.entry.as_ref().map_or(catalogue.sampling, |entry| entry.sampling)),
+            engine: settings.clone(),
+            snapshots: self.paths.snapshots(),
+        };
+        Ok((plan, launch))
+    }
+
+    /// Finds or fetches a model, and checks that it fits. Says what was chosen and why.
+    pub fn choose(&self, name: Option<&str>, sink: Sink) -> Result<(String, Launch)> {
+        crate::llama::check_processor()?;
+        let name = name.or(self.config.model.as_deref());
+        let model = self.shelf.obtain(name, &Machine::detect()?, sink)?;
+        let (plan, launch) = self.plan(&model, &Machine::detect()?)?;
+        ensure!(
+            plan.fits,
+            "{} does not fit: with a window of {} tokens it needs {}. Choose a smaller model, quantization or --ctx.",
+            model.name,
+            plan.context,
+            plan.memory()
+        );
+        let why = if name.is_some() { "" } else { " (the best on disk)" };
+        sink(Event::Notice(format!("{}{why} on {}, with a window of {} tokens ({}).", model.name, plan.device, plan.context, plan.reason)));
+        plan.warnings.into_iter().for_each(|warning| sink(Event::Notice(warning)));
+        Ok((model.name, launch))
+    }
+
+    /// An agent whose workspace is the current folder.
+    pub fn agent(&self, launch: Launch, sink: Sink) -> Result<Agent> {
+        let (config, prompts, store) = (&self.config, Prompts::load(&self.paths.profile.join("prompts"))?, self.store(sink)?);
+        let workspace = Workspace::new(&std::env::current_dir().context("The current folder is gone. Change to another")?, &self.paths.home)?;
+        let model = Engine::start(launch)?;
+        let desk = Arc::new(Desk {
+            workspace,
+            saved: self.paths.results(),
+            limits: Limits { time: Duration::from_secs(config.tools.timeout_seconds), confined: config.tools.sandbox },
+            // About an eighth of the window.
+            result_bytes: (model.window() / 2).clamp(600, 16_000),
+        });
+        let tools = tools::enabled(&desk, &config.tools, model.guided());
+        Ok(Agent { model: Box::new(model), tools, desk, prompts, store, budget: config.agent.clone(), approvals: config.approvals.mode })
+    }
+
+    pub fn new_session(&self, agent: &Agent, model: &str) -> Result<Session> {
+        Ok(Session::begin(agent.desk.workspace.root().display().to_string(), model.to_owned(), agent.notes(&self.paths.profile)?))
+    }
+
+    /// The model for going on with a session: its own, while that is on disk.
+    pub fn model_of<'a>(&self, session: &'a Session) -> Option<&'a str> {
+        Some(session.model.as_str()).filter(|name| self.shelf.find(name).is_ok_and(|found| found.is_some()))
+    }
+
+    /// Keeps other processes from taking a turn in a session, and brings it up to date with any that they took.
+    pub fn claim(&self, store: &Store, session: &mut Session) -> Result<std::fs::File> {
+        let folder = self.paths.profile.join("cache/locks");
+        crate::config::private_folder(&folder)?;
+        // One file for each start of an id keeps the folder small.
+        let lock = std::fs::File::create(folder.join(crate::text::head(&session.id, 3)))?;
+        ensure!(lock.try_lock().is_ok(), "Another Hestia is answering in session {}. Wait for it, or start a new session.", session.id);
+        if !session.messages.is_empty() {
+            *session = Session { model: session.model.clone(), ..store.session(&session.id)? };
+        }
+        Ok(lock)
+    }
+
+    /// Deletes a session with its saved state and long results.
+    pub fn delete_session(&self, store: &Store, session: &Session) -> Result<()> {
+        for message in &session.messages {
+            tools::forget_saved(&self.paths.results(), &format!("{} {}", message.for_model(), message.files.join(" ")));
+        }
+        engine::forget_session(&self.paths.snapshots(), &session.id)?;
+        store.delete(&session.id)
+    }
+}

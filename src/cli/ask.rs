@@ -1,0 +1,109 @@
+//! `hestia ask`.
+
+use std::io::{IsTerminal, Read};
+use std::process::ExitCode;
+use std::sync::mpsc::channel;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+
+use super::screen::Screen;
+use super::{Output, Overrides, on_interrupt, report};
+use crate::agent::{Agent, Ask, Stop, Turn};
+use crate::app::App;
+use crate::protocol::{Channel, Event, Step, Usage};
+use crate::store::Session;
+use crate::text;
+
+const MAX_PIPED_BYTES: u64 = 256_000_000;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// What to ask. @FILE attaches a file
+    #[arg(required = true, value_parser = not_blank)]
+    prompt: Vec<String>,
+    /// Go on with this session
+    #[arg(long, value_name = "ID")]
+    session: Option<String>,
+    #[command(flatten)]
+    overrides: Overrides,
+}
+
+fn not_blank(text: &str) -> Result<String, &'static str> {
+    if text.trim().is_empty() { Err("say what to ask") } else { Ok(text.to_owned()) }
+}
+
+fn piped_input(screen: &mut Screen) -> Result<Option<String>> {
+    if std::io::stdin().is_terminal() {
+        return Ok(None);
+    }
+    let (sender, done) = channel();
+    std::thread::spawn(move || {
+        let mut bytes = Vec::new();
+        sender.send(std::io::stdin().take(MAX_PIPED_BYTES + 1).read_to_end(&mut bytes).map(|_| bytes))
+    });
+    let read = done.recv_timeout(Duration::from_secs(3)).or_else(|_| {
+        screen.show(Event::Notice("Waiting for the piped input to end. If there is none, add </dev/null.".into()));
+        done.recv()
+    });
+    let bytes = read?.context("Cannot read the piped input")?;
+    ensure!(bytes.len() as u64 <= MAX_PIPED_BYTES, "The piped input is over {}. Pipe in a part of it.", text::size(MAX_PIPED_BYTES));
+    let (text, _) = text::decode(&bytes).map_err(|error| anyhow::anyhow!("Cannot attach the piped input: {error}. Convert it to text first."))?;
+    Ok(Some(text).filter(|text| !text.trim().is_empty()))
+}
+
+fn answer(mut app: App, options: &Options, screen: &mut Screen) -> Result<(Agent, Session, Turn)> {
+    options.overrides.apply(&mut app);
+    let piped = piped_input(screen)?;
+    let sink = &mut |event| screen.show(event);
+    let resumed = options.session.as_ref().map(|id| app.store(&mut drop)?.session(id)).transpose()?;
+    let (model, launch) = app.choose(options.overrides.model.as_deref().or_else(|| app.model_of(resumed.as_ref()?)), sink)?;
+    let agent = app.agent(launch, sink)?;
+    let mut session = resumed.map_or_else(|| app.new_session(&agent, &model), Ok)?;
+    session.model = model;
+    let _claim = app.claim(&agent.store, &mut session)?;
+    let ask = Ask { text: options.prompt.join(" "), piped, temperature: None, cancel: on_interrupt()? };
+    let turn = agent.turn(&mut session, &ask, screen);
+    Ok((agent, session, turn))
+}
+
+pub fn run(app: Result<App>, options: &Options, json: bool, started: Instant) -> ExitCode {
+    let streams = !json && std::io::stdout().is_terminal();
+    let mut screen = Screen::new(streams);
+    // The agent is kept until the answer is out, since dropping it waits for its state to be saved.
+    let (_agent, session, turn) = match app.and_then(|app| answer(app, options, &mut screen)) {
+        Ok((agent, session, turn)) => (Some(agent), Some(session), turn),
+        Err(error) => (None, None, Turn { stop: Stop::Error, error: Some(error), ..Turn::default() }),
+    };
+    drop(screen);
+    turn.error.iter().for_each(report);
+    let first = turn.usage.first().copied().unwrap_or_default();
+    let total = |part: fn(&Usage) -> Duration| turn.usage.iter().map(part).sum::<Duration>().as_millis();
+    let call = |step: &Step| json!({ "name": step.call.name, "arguments": step.call.arguments, "outcome": step.outcome, "result": step.result });
+    let mut value = json!({
+        "answer": turn.answer,
+        "session": session.as_ref().filter(|session| !session.title.is_empty()).map(|session| &session.id),
+        "model": session.as_ref().map(|session| &session.model),
+        "stop": turn.stop,
+        "tool_calls": turn.steps.iter().map(call).collect::<Vec<_>>(),
+        "citations": [],
+        "usage": {
+            "prompt_tokens": first.prompt_tokens,
+            "cached_tokens": first.cached_tokens,
+            "generated_tokens": turn.usage.iter().map(|usage| usage.generated_tokens).sum::<usize>(),
+            "first_token_ms": first.first_token.map(|at| (at - started).as_millis()),
+            "prefill_ms": total(|usage| usage.prefill),
+            "decode_ms": total(|usage| usage.decode),
+        },
+    });
+    if let Some(error) = &turn.error {
+        value["error"] = format!("{error:#}").into();
+    }
+    Output { json: value, text: if streams { String::new() } else { turn.answer } }.print(json);
+    ExitCode::from(match turn.stop {
+        Stop::Done => 0,
+        Stop::Error => 1,
+        Stop::Held | Stop::Budget => 3,
+    })
+}

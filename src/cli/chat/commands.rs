@@ -1,0 +1,131 @@
+//! The chat's slash commands.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, bail};
+
+use super::{Chat, NO_MODEL};
+use crate::agent::last_request;
+use crate::cli::{Output, model, session, table};
+use crate::models::Machine;
+use crate::protocol::Channel;
+use crate::store::Session;
+use crate::text::{self, count};
+
+pub const COMMANDS: [(&str, &str); 7] = [
+    ("/help", "Show this list"),
+    ("/new", "Start a new session"),
+    ("/resume", "List sessions, or with an id, go on with one"),
+    ("/model", "List models, or with a name, change to one"),
+    ("/context", "Show what fills the model's window"),
+    ("/retry", "Answer the last message again"),
+    ("/quit", "Leave (or Ctrl-D)"),
+];
+
+const KEYS: [(&str, &str); 5] = [
+    ("@FILE", "Attach a file"),
+    ("Tab", "Complete a command or a file's name"),
+    ("Alt-Enter", "Start a new line (or end the line with \\)"),
+    ("Up, Ctrl-R", "Go back through what you have typed, or search it"),
+    ("Ctrl-C", "Stop the answer and keep the session"),
+];
+
+/// At a temperature of zero a retry would say the same again.
+const RETRY_TEMPERATURE: f64 = 0.7;
+
+/// A command and its argument. A line that starts with a path is a message.
+pub fn parse(line: &str) -> Option<(&str, &str)> {
+    let (command, argument) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
+    command.strip_prefix('/')?.chars().all(char::is_alphabetic).then_some((command, argument.trim()))
+}
+
+fn print(text: String) {
+    Output { text, json: serde_json::Value::Null }.print(false);
+}
+
+impl Chat {
+    pub(super) fn command(&mut self, command: &str, argument: &str) -> Result<()> {
+        match (command, argument) {
+            ("/help" | "/", _) => print(table(&COMMANDS.iter().chain(&KEYS).map(|(key, what)| vec![key.to_string(), what.to_string()]).collect::<Vec<_>>())),
+            ("/new", _) => {
+                self.session = self.app.new_session(self.agent()?, &self.session.model)?;
+                self.usage.clear();
+                self.notice("Started a new session.".into());
+            }
+            ("/resume", "") => {
+                let mut sessions = self.agent()?.store.sessions()?;
+                sessions.truncate(15);
+                print(session::listing(&sessions));
+                self.notice("/resume ID goes on with one. The first letters of the id are enough.".into());
+            }
+            ("/resume", id) => self.take_up(self.agent()?.store.session(id)?)?,
+            ("/model", "") => {
+                print(model::list(&self.app, &Machine::detect()?).text);
+                self.notice(format!("This is {}. /model NAME changes it.", self.session.model));
+            }
+            ("/model", name) => self.change_model(name)?,
+            ("/context", _) => print(self.context()?),
+            ("/retry", _) => self.retry()?,
+            _ => match text::closest(command, COMMANDS.map(|(name, _)| name)) {
+                Some(near) => bail!("There is no command {command}. Did you mean {near}?"),
+                None => bail!("There is no command {command}. /help lists them."),
+            },
+        }
+        Ok(())
+    }
+
+    /// Goes on with a stored session, under the model that is loaded.
+    pub(super) fn take_up(&mut self, stored: Session) -> Result<()> {
+        self.session = Session { model: self.session.model.clone(), ..stored };
+        self.usage.clear();
+        let Session { title, messages, workspace, .. } = &self.session;
+        let here = self.agent()?.desk.workspace.root().display().to_string();
+        let elsewhere = if *workspace == here { String::new() } else { format!(" It began in {workspace}.") };
+        let last = session::transcript(&messages[last_request(messages).unwrap_or(0)..]);
+        self.notice(format!("Going on with “{title}” ({}).{elsewhere}", count(messages.len(), "message")));
+        print(last);
+        self.agent()?.warm(&self.session)
+    }
+
+    fn change_model(&mut self, name: &str) -> Result<()> {
+        let sink = &mut |event| self.screen.show(event);
+        // A name or a file that is wrong must not cost the model in hand, but two may not fit at once.
+        let machine = Machine::detect()?;
+        self.app.plan(&self.app.shelf.pull(name, &machine, sink)?, &machine)?;
+        self.agent = None;
+        let (name, launch) = self.app.choose(Some(name), sink)?;
+        self.agent = Some(self.app.agent(launch, sink)?);
+        self.session.model = name;
+        self.usage.clear();
+        self.agent()?.warm(&self.session)
+    }
+
+    fn context(&self) -> Result<String> {
+        let (window, session) = (self.agent()?.model.window(), &self.session);
+        let Some(first) = self.usage.first() else { return Ok(format!("The window is {window} tokens. Ask something, and this shows how it is used.")) };
+        let in_view = &session.messages[session.out_of_view..];
+        let files: BTreeSet<_> = in_view.iter().flat_map(|message| message.files.iter().map(String::as_str)).collect();
+        let rows = [
+            ("Used", format!("{} of {window} tokens ({}%)", self.tokens_used(), 100 * self.tokens_used() / window)),
+            ("Last turn", format!("{} tokens from the cache, {} read", first.cached_tokens, first.prompt_tokens - first.cached_tokens)),
+            ("Messages", format!("{} in view, {} out of view", in_view.len(), session.out_of_view)),
+            ("Notes", format!("{} of SOUL.md and AGENTS.md", text::size(session.notes.len() as u64))),
+            ("Files", if files.is_empty() { "none".into() } else { Vec::from_iter(files).join(", ") }),
+        ];
+        Ok(table(&rows.map(|(key, value)| vec![key.to_owned(), value])))
+    }
+
+    fn retry(&mut self) -> Result<()> {
+        let agent = self.agent.as_ref().context(NO_MODEL)?;
+        let claim = self.app.claim(&agent.store, &mut self.session)?;
+        let at = last_request(&self.session.messages).context("There is nothing to retry yet")?;
+        let text = self.session.messages[at].content.clone();
+        let acted = self.session.messages[at..].iter().any(|message| !message.calls.is_empty());
+        agent.store.truncate(&mut self.session, at)?;
+        drop(claim);
+        if acted {
+            self.notice("Whatever the last answer changed stays changed.".into());
+        }
+        self.say(text, Some(self.app.config.sampling.temperature.unwrap_or(0.0).max(RETRY_TEMPERATURE) as f32))
+    }
+}

@@ -1,0 +1,171 @@
+//! The command line. It sends requests in and renders events out.
+
+mod approval;
+mod ask;
+mod chat;
+mod config;
+mod markdown;
+mod model;
+mod screen;
+mod session;
+
+use std::io::Write;
+use std::process::ExitCode;
+use std::time::Instant;
+
+use anyhow::Result;
+use clap::builder::FalseyValueParser;
+use clap::{Args, Parser, Subcommand, value_parser};
+use console::style;
+use serde_json::{Value, json};
+
+use crate::app::App;
+use crate::config::{ApprovalMode, Paths};
+use crate::protocol::Cancel;
+use crate::text::printable;
+use screen::Screen;
+
+/// A personal agent that runs its own model. With no command, it opens a chat about the current folder.
+#[derive(Parser)]
+#[command(name = "hestia", version)]
+struct Cli {
+    /// Print one JSON value; progress and notices go to stderr
+    #[arg(long, global = true)]
+    json: bool,
+    /// Use a separate set of settings and sessions
+    #[arg(long, global = true, env = "HESTIA_PROFILE", value_name = "NAME")]
+    profile: Option<String>,
+    /// Never use the network
+    #[arg(long, global = true, env = "HESTIA_OFFLINE", value_parser = FalseyValueParser::new())]
+    offline: bool,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Chat about the current folder
+    Chat(chat::Options),
+    /// Ask one thing and print the answer; piped input is attached
+    Ask(ask::Options),
+    /// List, fetch, convert and check models
+    #[command(subcommand)]
+    Model(model::Command),
+    /// List, show, export and delete conversations
+    #[command(subcommand)]
+    Session(session::Command),
+    /// Read and change settings
+    #[command(subcommand)]
+    Config(config::Command),
+}
+
+// The settings that `chat` and `ask` can override.
+#[derive(Args, Default)]
+struct Overrides {
+    /// A catalogue name, NAME:QUANT, OWNER/REPOSITORY or a GGUF file
+    #[arg(long, short)]
+    model: Option<String>,
+    /// When to ask before a write or a command
+    #[arg(long, value_name = "MODE")]
+    approvals: Option<ApprovalMode>,
+    /// The context window, in tokens
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(256..=16_777_216))]
+    ctx: Option<u32>,
+    /// How many processor threads to use
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=512))]
+    threads: Option<u32>,
+    /// The most tokens to generate in a turn
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=10_000_000))]
+    max_tokens: Option<u32>,
+    /// From 0, always the likeliest word, to 5
+    #[arg(long, value_name = "T", value_parser = temperature, allow_negative_numbers = true)]
+    temperature: Option<f64>,
+    /// Only talk: use no tools, and read no files but those marked with @
+    #[arg(long)]
+    no_tools: bool,
+}
+
+fn temperature(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|value| (0.0..=5.0).contains(value)).ok_or("give a number from 0 to 5")
+}
+
+impl Overrides {
+    fn apply(&self, app: &mut App) {
+        let config = &mut app.config;
+        config.approvals.mode = self.approvals.unwrap_or(config.approvals.mode);
+        config.engine.context = self.ctx.or(config.engine.context);
+        config.engine.threads = self.threads.or(config.engine.threads);
+        config.agent.max_tokens = self.max_tokens.map_or(config.agent.max_tokens, |tokens| tokens as usize);
+        config.sampling.temperature = self.temperature.or(config.sampling.temperature);
+        if self.no_tools {
+            config.tools.toolsets = Some(Vec::new());
+        }
+    }
+}
+
+/// What a command has to say, in both forms.
+struct Output {
+    json: Value,
+    text: String,
+}
+
+impl Output {
+    fn print(&self, json: bool) {
+        let text = if json { format!("{:#}", self.json) } else { printable(self.text.trim_end()) };
+        if !text.is_empty() {
+            // A reader that has gone, such as `head`, is no failure.
+            drop(writeln!(std::io::stdout(), "{text}"));
+        }
+    }
+}
+
+/// Rows of cells, lined up.
+fn table(rows: &[Vec<String>]) -> String {
+    let width = |column: usize| rows.iter().filter_map(|row| row.get(column)).map(|cell| console::measure_text_width(cell)).max().unwrap_or(0);
+    let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().zip(&widths).map(|(cell, width)| console::pad_str(cell, width + 2, console::Alignment::Left, None));
+        cells.collect::<String>().trim_end().to_owned() + "\n"
+    };
+    rows.iter().map(line).collect()
+}
+
+/// A flag that Ctrl-C sets. A second Ctrl-C while it is still set ends the process.
+fn on_interrupt() -> Result<Cancel> {
+    let cancel = Cancel::default();
+    signal_hook::flag::register_conditional_shutdown(signal_hook::consts::SIGINT, 130, cancel.0.clone())?;
+    signal_hook::flag::register(signal_hook::consts::SIGINT, cancel.0.clone())?;
+    Ok(cancel)
+}
+
+fn report(error: &anyhow::Error) {
+    drop(writeln!(std::io::stderr(), "{} {}", style("error:").for_stderr().red().bold(), printable(&format!("{error:#}"))));
+}
+
+pub fn run() -> ExitCode {
+    let started = Instant::now();
+    let cli = Cli::parse();
+    let json = cli.json;
+    dispatch(cli, started).unwrap_or_else(|error| {
+        report(&error);
+        Output { json: json!({ "error": format!("{error:#}") }), text: String::new() }.print(json);
+        ExitCode::FAILURE
+    })
+}
+
+fn dispatch(cli: Cli, started: Instant) -> Result<ExitCode> {
+    let paths = Paths::from_env(cli.profile.as_deref())?;
+    let app = || App::open(paths.clone(), cli.offline);
+    let mut screen = Screen::new(!cli.json);
+    let output = match cli.command.unwrap_or(Command::Chat(chat::Options::default())) {
+        Command::Chat(_) if cli.json => anyhow::bail!("A chat has no JSON form. Use `hestia ask --json`."),
+        Command::Chat(options) => return chat::run(app()?, &options),
+        Command::Ask(options) => return Ok(ask::run(app(), &options, cli.json, started)),
+        Command::Model(command) => model::run(app()?, command, &mut screen)?,
+        Command::Session(command) => session::run(&app()?, command, &mut screen)?,
+        Command::Config(command) => config::run(&paths, command)?,
+    };
+    drop(screen);
+    output.print(cli.json);
+    Ok(ExitCode::SUCCESS)
+}
