@@ -270,8 +270,6 @@ pub struct Scene {
     pub new_paths: Vec<String>,
     /// The previous request and its answer, which "it" and "that" may point to.
     pub earlier: String,
-    /// The text attached to the request.
-    pub attached: String,
     /// This turn's calls so far.
     pub steps: Vec<Step>,
     /// The arguments of those among them that were made for this part of the request.

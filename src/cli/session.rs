@@ -23,7 +23,7 @@ pub enum Command {
 }
 
 pub fn listing(sessions: &[Summary]) -> String {
-    let when = |stamp: &str| stamp.parse::<jiff::Timestamp>().map(|at| at.to_zoned(jiff::tz::TimeZone::system()).strftime("%F %R").to_string()).unwrap_or_default();
+    let when = |stamp: &str| stamp.parse::<jiff::Timestamp>().map(|at| at.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%F %R").to_string()).unwrap_or_default();
     let rows = sessions.iter().map(|session| vec![session.id.clone(), when(&session.updated_at), session.messages.to_string(), session.title.clone()]);
     let heading = ["ID", "LAST USED", "MESSAGES", "TITLE"].map(String::from).into();
     if sessions.is_empty() { "No sessions yet. `hestia` starts one.".into() } else { table(&[heading].into_iter().chain(rows).collect::<Vec<_>>()) }

@@ -132,7 +132,7 @@ pub enum RopeScaling {
     Yarn,
 }
 
-/// The 4-bit types are left out: small models lose what they read with them.
+/// Only types that pass the recall test in `engine::tests` are offered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum CacheType {

@@ -18,7 +18,6 @@ use crate::config::DialectName;
 use crate::protocol::{Offer, ToolSpec};
 use grammar::Rules;
 
-pub use guided::write as write_call;
 pub use history::{for_template, tools_for_template};
 pub use scan::{Phase, Scanned, Scanner};
 

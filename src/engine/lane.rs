@@ -25,6 +25,7 @@ pub struct Lane<'m> {
     tokens: Vec<LlamaToken>,
     checkpoints: Vec<Checkpoint>,
     sliding_window: usize,
+    recurrent: bool,
     pub window: usize,
     pub batch: usize,
     /// The index within the last batch of the token that has logits.
@@ -40,6 +41,7 @@ impl<'m> Lane<'m> {
             window: window.min(context.n_ctx()) as usize,
             batch: context.n_batch() as usize,
             sliding_window: sliding.ok().and_then(|text| text.parse().ok()).unwrap_or(0),
+            recurrent: model.is_recurrent(),
             context,
             tokens: Vec::new(),
             checkpoints: Vec::new(),
@@ -112,7 +114,7 @@ impl<'m> Lane<'m> {
     /// Whether part of the cache is of a kind that cannot be cut back.
     pub fn needs_checkpoints(&self) -> bool {
         let size = |flags| self.context.state_seq_get_size_ext(0, flags);
-        self.context.model.is_recurrent() || size(LlamaStateSeqFlags::PARTIAL_ONLY) < size(LlamaStateSeqFlags::empty())
+        self.recurrent || size(LlamaStateSeqFlags::PARTIAL_ONLY) < size(LlamaStateSeqFlags::empty())
     }
 
     /// Remembers this point. One that is not `lasting` gives way to the next.

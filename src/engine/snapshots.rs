@@ -82,7 +82,7 @@ impl Snapshots {
 
     /// Whether a state of this size is within the cap, and can be copied without straining memory.
     pub fn has_room(&self, bytes: u64) -> bool {
-        let mut system = sysinfo::System::new();
+        let Ok(mut system) = sysinfo::System::new() else { return bytes <= self.limit };
         system.refresh_memory();
         let capped = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory.saturating_sub(limits.rss));
         bytes <= self.limit && bytes + bytes / 4 < system.available_memory().min(capped)

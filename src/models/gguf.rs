@@ -169,7 +169,6 @@ pub enum Field {
     Bool(bool),
     Text(String),
     Texts(Vec<String>),
-    U32s(Vec<u32>),
     I32s(Vec<i32>),
     F32s(Vec<f32>),
 }
@@ -205,7 +204,6 @@ pub fn write(
             Field::Bool(value) => (7, vec![u8::from(*value)]),
             Field::Text(value) => (8, string(value)),
             Field::Texts(all) => array(8, all.len(), all.iter().flat_map(|text| string(text)).collect()),
-            Field::U32s(all) => array(4, all.len(), all.iter().flat_map(|n| n.to_le_bytes()).collect()),
             Field::I32s(all) => array(5, all.len(), all.iter().flat_map(|n| n.to_le_bytes()).collect()),
             Field::F32s(all) => array(6, all.len(), all.iter().flat_map(|n| n.to_le_bytes()).collect()),
         };

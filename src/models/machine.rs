@@ -18,7 +18,7 @@ pub struct Machine {
 
 impl Machine {
     pub fn detect() -> Result<Self> {
-        let mut system = System::new();
+        let mut system = System::new()?;
         system.refresh_memory();
         let allowed = std::thread::available_parallelism().map_or(1, usize::from);
         // Two threads on one core slow decoding down, but a small machine needs all it has.

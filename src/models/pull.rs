@@ -117,7 +117,7 @@ impl Shelf {
         let held = |path: PathBuf| path.metadata().or_else(|_| path.with_added_extension("part").metadata()).map_or(0, |m| m.len());
         let needed = extra + files.iter().map(|file| file.size.saturating_sub(held(target(file)))).sum::<u64>();
         let (real, disks) = (folder.canonicalize()?, sysinfo::Disks::new_with_refreshed_list());
-        let disk = disks.iter().find(|disk| same_device(disk.mount_point(), &real));
+        let disk = disks.iter().flatten().find(|disk| same_device(disk.mount_point(), &real));
         if let Some(free) = disk.map(sysinfo::Disk::available_space).filter(|free| *free < needed) {
             bail!("{} needs {} of disk, and {} is free. Free some, or set HESTIA_MODELS to another disk.", source.name, size(needed), size(free));
         }

@@ -42,7 +42,7 @@ pub(super) fn environment() -> Result<Environment<'static>> {
     jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
     jinja.add_function("raise_exception", |message: String| -> Result<String, Error> { Err(failure(message)) });
     jinja.add_function("strftime_now", |format: String| {
-        jiff::fmt::strtime::format(&format, &jiff::Zoned::now()).map_err(failure)
+        jiff::fmt::strtime::format(&format, &jiff::ZonedDateTime::now()).map_err(failure)
     });
     jinja.add_filter("tojson", |value: minijinja::Value, options: Kwargs| -> Result<String, Error> {
         let value = serde_json::to_value(&value).map_err(failure)?;

@@ -81,7 +81,7 @@ fn end_group(child: &Child) {
 fn watch(child: &mut Child, reader: PipeReader, time: Duration, cancel: &Cancel) -> Result<(String, Ending)> {
     let (sender, chunks) = sync_channel(16);
     std::thread::spawn(move || forward(reader, &sender));
-    let (mut start, mut end, mut total) = (Vec::new(), VecDeque::new(), 0);
+    let (mut start, mut end, mut total) = (Vec::new(), VecDeque::<u8>::new(), 0);
     let mut take = |chunk: Vec<u8>| {
         total += chunk.len();
         let (first, rest) = chunk.split_at(chunk.len().min(KEPT_BYTES - start.len()));

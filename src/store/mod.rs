@@ -77,7 +77,7 @@ fn file_system(folder: &Path) -> String {
 #[cfg(not(target_os = "linux"))]
 fn file_system(folder: &Path) -> String {
     let disks = sysinfo::Disks::new_with_refreshed_list();
-    let holders = disks.iter().filter(|disk| folder.starts_with(disk.mount_point()));
+    let holders = disks.iter().flatten().filter(|disk| folder.starts_with(disk.mount_point()));
     let nearest = holders.max_by_key(|disk| disk.mount_point().as_os_str().len());
     nearest.map(|disk| disk.file_system().to_string_lossy().into_owned()).unwrap_or_default()
 }

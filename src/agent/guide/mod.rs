@@ -47,7 +47,7 @@ impl<'a> Guide<'a> {
         let mut message = Message::new(Role::User, &ask.text);
         let mut blocks = Vec::new();
         if !agent.model.guided() || words::says(&ask.text, "now") {
-            let now = jiff::Zoned::now().strftime("%A %-d %B %Y, %H:%M").to_string();
+            let now = jiff::ZonedDateTime::now().strftime("%A %-d %B %Y, %H:%M").to_string();
             blocks.push(agent.prompts.phrase("date", json!({ "now": now }))?);
         }
         if agent.is_guided() {

@@ -49,7 +49,7 @@ pub fn tensors<'a>(shards: &'a [(PathBuf, Mmap)], architecture: &Architecture) -
             ensure!(matches!(dtype, Dtype::F32 | Dtype::F16 | Dtype::BF16), "{original} is {dtype:?}. Import the unquantized model instead.");
             let interleave = architecture.interleaves(&name).then_some(architecture.head_width as usize);
             ensure!(
-                matches!(shape[..], [1..] | [1.., 1..]) && shape[0].is_multiple_of(interleave.unwrap_or(1)),
+                matches!(shape.len(), 1 | 2) && !shape.contains(&0) && shape[0].is_multiple_of(interleave.unwrap_or(1)),
                 "{original} has the shape {shape:?}, which does not go with config.json. Download both again."
             );
             let kind = if shape.len() == 1 { F32 } else { F16 };
