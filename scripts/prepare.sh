@@ -1,0 +1,73 @@
+# shellcheck shell=bash
+# Sourced by the other scripts: installs what a build lacks, and defines `build_with`.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+say() { echo "hestia: $*" >&2; }
+has() { command -v "$1" >/dev/null; }
+
+as_root() {
+    say "running: $*"
+    if [ "$(id -u)" = 0 ]; then "$@"; elif has sudo; then sudo "$@"; else
+        say "that needs root, and there is no sudo. Have it run as root, then try again."
+        exit 1
+    fi
+}
+
+# Takes the same packages three times: by apt's, dnf's and Homebrew's names.
+# shellcheck disable=SC2086 # Each argument is a list of words.
+install_packages() {
+    if has apt-get; then
+        as_root apt-get update -qq
+        as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq $1
+    elif has dnf; then
+        as_root dnf install -y $2
+    elif has brew; then
+        say "running: brew install $3"
+        brew install $3
+    else
+        say "there is no apt, dnf or brew here. Install these, then try again: $1"
+        exit 1
+    fi >&2 </dev/null
+}
+
+has_libclang() {
+    [ -n "${LIBCLANG_PATH:-}" ] || [ "$(uname)" = Darwin ] ||
+        compgen -G '/usr/lib/llvm-*/lib/libclang.so' >/dev/null || compgen -G '/usr/lib*/libclang.so' >/dev/null
+}
+
+install_prerequisites() {
+    local apt="" dnf="" brew=""
+    has cmake || { apt+=" cmake" dnf+=" cmake" brew+=" cmake"; }
+    has clang || { apt+=" clang" dnf+=" clang" brew+=" llvm"; }
+    has_libclang || { apt+=" libclang-dev" dnf+=" clang-devel" brew+=" llvm"; }
+    { has c++ && has make; } || { apt+=" build-essential" dnf+=" gcc-c++ make" brew+=" gcc make"; }
+    if [ -n "$apt" ]; then
+        say "building llama.cpp needs$apt, so these will be installed."
+        install_packages "$apt" "$dnf" "$brew"
+    fi
+    has cargo || PATH="$HOME/.cargo/bin:$PATH"
+    has cargo || { say "Rust 1.95 or later is needed. Install it from https://rustup.rs, then try again." && exit 1; }
+}
+
+# The GPU backend whose toolchain is here. HESTIA_GPU (cuda, metal, vulkan or none) overrides it.
+gpu_backend() {
+    if [ -n "${HESTIA_GPU:-}" ]; then echo "$HESTIA_GPU"
+    elif has nvcc; then echo cuda
+    elif [ "$(uname)" = Darwin ] && [ "$(uname -m)" = arm64 ]; then echo metal
+    elif has glslc && { [ -n "${VULKAN_SDK:-}" ] || [ -e /usr/include/vulkan/vulkan.h ]; }; then echo vulkan
+    else echo none
+    fi
+}
+
+# Runs a cargo command in the checkout, where .cargo/config.toml has it build for this processor.
+build_with() {
+    local command=$1 features=""
+    shift
+    [ "$backend" = none ] || features=$backend
+    (cd "$root" && cargo "$command" --release --locked --features "$features" "$@" </dev/null)
+}
+
+install_prerequisites
+[ ! -x /usr/local/cuda/bin/nvcc ] || PATH="$PATH:/usr/local/cuda/bin"
+backend=$(gpu_backend)
