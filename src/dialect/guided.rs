@@ -52,7 +52,10 @@ pub fn grammar(tools: &[ToolSpec], offer: &Offer) -> String {
             "" => "/\\S(?s:.*)/".to_owned(),
             opening => format!("{} /.*/", literal(opening)),
         };
-        options.push(rules.terminal(&format!("({prose}) & ~(/((?s:.*)\\n)?\\s*/ ({calls}) /(?s:.*)/)")));
+        // A model that wants a call which is not on offer would write a near miss of one.
+        let verbs: Vec<_> = tools.iter().filter_map(|tool| tool.name.split('_').find(|word| !word.is_empty())).map(literal).collect();
+        let verbs = verbs.join(" | ");
+        options.push(rules.terminal(&format!("({prose}) & ~(/((?s:.*)\\n)?\\s*/ ({calls}) /(?s:.*)/) & ~(({verbs}) /(?s:.*)/)")));
     }
     rules.finish(&options)
 }

@@ -171,6 +171,9 @@ pub enum Field {
     Texts(Vec<String>),
     I32s(Vec<i32>),
     F32s(Vec<f32>),
+    /// A type's number and a value's bytes.
+    #[cfg(test)]
+    Raw(u32, Vec<u8>),
 }
 
 #[derive(Clone, Debug)]
@@ -202,6 +205,8 @@ pub fn write(
             Field::U32(value) => (4, value.to_le_bytes().into()),
             Field::F32(value) => (6, value.to_le_bytes().into()),
             Field::Bool(value) => (7, vec![u8::from(*value)]),
+            #[cfg(test)]
+            Field::Raw(kind, bytes) => (*kind, bytes.clone()),
             Field::Text(value) => (8, string(value)),
             Field::Texts(all) => array(8, all.len(), all.iter().flat_map(|text| string(text)).collect()),
             Field::I32s(all) => array(5, all.len(), all.iter().flat_map(|n| n.to_le_bytes()).collect()),

@@ -1,0 +1,193 @@
+use serde_json::{Value, json};
+
+use super::*;
+use crate::protocol::Cancel;
+use crate::testing::{Folder, assert_has, failure};
+
+fn tool(folder: &Folder, name: &str) -> Box<dyn Tool> {
+    enabled(&folder.desk, &config::Tools::default(), true).into_iter().find(|tool| tool.spec().name == name).unwrap()
+}
+
+fn call(folder: &Folder, name: &str, arguments: Value) -> Result<String> {
+    (tool(folder, name).plan(&arguments)?.run)(&Cancel::default())
+}
+
+/// The calls that a tool offers for a request about one file, with each narrowed value in place of its schema.
+fn offered(folder: &Folder, name: &str, file: &str, request: &str) -> Vec<Value> {
+    let scene = Scene { request: request.into(), files: vec![file.into()], named: true, ..Scene::default() };
+    let value = |schema: &Value| schema.get("const").or(schema["enum"].get(0)).cloned().unwrap_or(json!("?"));
+    let values = |shape: &CallShape| shape.arguments.iter().map(|(key, schema)| (key.clone(), value(schema))).collect();
+    tool(folder, name).ground(&scene).iter().map(values).collect()
+}
+
+#[test]
+fn an_edit_keeps_every_other_byte_however_the_file_was_saved() {
+    let utf16 = |text: &str| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let savers: [&dyn Fn(&str) -> Vec<u8>; 6] = [
+        &|text| text.into(),
+        &|text| text.trim_end().into(),
+        &|text| format!("\u{feff}{}", text.replace('\n', "\r\n")).into(),
+        &|text| text.replacen('\n', "\r\n", 1).into(),
+        &|text| encoding_rs::WINDOWS_1252.encode(text).0.into(),
+        &utf16,
+    ];
+    let text = |port: u16| format!("# le café est fermé\nkey = sk-live-0123456789abcdef\t\nport = {port}\n");
+    for save in savers {
+        let folder = Folder::new(&[]);
+        folder.write("a.ini", save(&text(80)));
+        call(&folder, "edit_file", json!({ "path": "a.ini", "old": "port = 80", "new": "port = 81" })).unwrap();
+        assert_eq!(std::fs::read(folder.path("a.ini")).unwrap(), save(&text(81)));
+        assert_eq!(call(&folder, "read_file", json!({ "path": "a.ini" })).unwrap().trim_end(), text(81).trim_end());
+    }
+}
+
+#[test]
+fn a_doubtful_edit_changes_nothing_and_says_why() {
+    let folder = Folder::new(&[("a.ini", "[web]\nport = 1\n[db]\nport = 1\n")]);
+    let edit = |old: &str| json!({ "path": "a.ini", "old": old, "new": "port = 2" });
+    assert_has(&failure(call(&folder, "edit_file", edit("port = 1"))), "2 times");
+    assert_has(&failure(call(&folder, "edit_file", edit("prot = 1"))), "the nearest line is \"port = 1\"");
+    assert_has(&failure(call(&folder, "edit_file", json!({ "path": "a.ini" }))), "do not fit");
+    call(&folder, "edit_file", json!({ "path": "a.ini", "old": "port = 1", "new": "port = 2", "under": "[db]" })).unwrap();
+    assert_eq!(folder.read("a.ini"), "[web]\nport = 1\n[db]\nport = 2\n");
+}
+
+#[test]
+fn a_file_that_changes_while_the_user_is_asked_is_not_overwritten() {
+    let folder = Folder::new(&[("a.txt", "one\n")]);
+    let action = tool(&folder, "write_file").plan(&json!({ "path": "a.txt", "content": "two" })).unwrap();
+    folder.write("a.txt", "theirs\n");
+    assert_has(&failure((action.run)(&Cancel::default())), "changed by something else");
+    assert_eq!(folder.read("a.txt"), "theirs\n");
+}
+
+#[test]
+fn what_cannot_be_read_is_named() {
+    let folder = Folder::new(&[("docs/notes.txt", "x")]);
+    folder.write("a.png", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x01");
+    for (path, cause) in [("a.png", "binary data"), ("docs", "is a folder"), ("notes.txt", "nearest name is docs/notes.txt"), ("../x", "outside")] {
+        assert_has(&failure(call(&folder, "read_file", json!({ "path": path }))), cause);
+    }
+}
+
+#[test]
+fn a_long_file_can_be_paged_through_to_its_end() {
+    let whole: String = (1..=900).map(|n| format!("line {n}\n")).collect();
+    let (folder, mut seen, mut from) = (Folder::new(&[("a.txt", &whole)]), String::new(), 1);
+    loop {
+        let page = call(&folder, "read_file", json!({ "path": "a.txt", "from_line": from })).unwrap();
+        assert!(page.len() <= folder.desk.result_bytes);
+        seen += page.split("[Lines").next().unwrap();
+        let Some((_, next)) = page.split_once("from_line=") else { break };
+        from = next.trim_end_matches(".]").parse().unwrap();
+    }
+    assert_eq!(seen, whole);
+}
+
+#[test]
+fn a_long_result_keeps_what_matters_and_the_rest_stays_reachable() {
+    let folder = Folder::new(&[]);
+    let result: String = (0..5000).map(|n| if n == 2500 { "the gasket failed\n".into() } else { format!("step {n} passed\n") }).collect();
+    let short = folder.desk.shorten(result, "what happened to the gasket?");
+    assert!(short.len() < 2200);
+    assert_has(&short, "the gasket failed");
+    let saved = short.split(' ').find(|word| word.starts_with("saved:")).unwrap();
+    assert_has(&call(&folder, "search_files", json!({ "pattern": "step 3777 ", "path": saved })).unwrap(), ":3778: step 3777 passed");
+}
+
+#[test]
+fn a_new_line_joins_the_list_in_its_own_style() {
+    for (before, after) in [("a", "a\nb\n"), ("- [x] a\n", "- [x] a\n- [ ] b\n"), ("1. a\n\n", "1. a\n2. b\n\n"), ("", "b\n")] {
+        let folder = Folder::new(&[("list.md", before)]);
+        call(&folder, "add_line", json!({ "path": "list.md", "text": "b" })).unwrap();
+        assert_eq!(folder.read("list.md"), after);
+    }
+}
+
+#[test]
+fn moving_and_copying_never_overwrite() {
+    let folder = Folder::new(&[("a.txt", "a"), ("b.txt", "b")]);
+    for name in ["move_file", "copy_file"] {
+        assert_has(&failure(call(&folder, name, json!({ "from": "a.txt", "to": "b.txt" }))), "already exists");
+    }
+    call(&folder, "move_file", json!({ "from": "a.txt", "to": "old/" })).unwrap();
+    assert_eq!([folder.read("old/a.txt"), folder.read("b.txt")], ["a", "b"]);
+}
+
+#[test]
+fn a_table_gives_the_same_total_however_it_was_exported() {
+    let exports = [
+        "town,mm\nOslo,1200.5\nBergen,7\noslo,3\n",
+        "\u{feff}\"town\",\"mm\"\r\n\"Oslo\",\"1,200.50\"\r\nBergen,7\r\nOslo,3\r\n,\r\nTotal,1210.5\r\n",
+        "sep=;\ntown;mm;\nOslo;1.200,5;\nBergen;7;\nOslo;3;\n",
+        "town\tmm\nOslo\t$1200.5\nBergen\t7\nOslo\t3",
+    ];
+    for text in exports {
+        let folder = Folder::new(&[("rain.CSV", text)]);
+        let sum = |conditions: Value| call(&folder, "query_csv", json!({ "path": "rain.CSV", "operation": "sum", "column": "mm", "where": conditions })).unwrap();
+        assert_eq!([sum(json!([])), sum(json!(["town = Oslo"]))], ["The total mm is 1210.5.", "The total mm where town = Oslo is 1203.5."]);
+    }
+}
+
+#[test]
+fn a_table_s_odd_cells_are_owned_up_to() {
+    let folder = Folder::new(&[("a.csv", "name,n\nA,1\nB,lots\n"), ("b.csv", "name,n\nDoe, Jo,1\n")]);
+    let sum = |path: &str, column: &str| call(&folder, "query_csv", json!({ "path": path, "operation": "sum", "column": column }));
+    assert_has(&sum("a.csv", "n").unwrap(), "Left out 1 row without a number");
+    assert_has(&failure(sum("a.csv", "m")), "the columns are name, n");
+    assert_has(&failure(sum("b.csv", "n")), "line 2 of b.csv has more cells");
+}
+
+#[test]
+fn arithmetic_is_as_at_school() {
+    let folder = Folder::new(&[]);
+    let work = |expression: &str| call(&folder, "calculate", json!({ "expression": expression }));
+    for (expression, value) in [("0.1 + 0.2", "0.3"), ("-2^2", "-4"), ("2 ** 10 / (3 + 1)", "256"), ("sqrt(81)", "9")] {
+        assert_eq!(work(expression).unwrap(), value);
+    }
+    assert_has(&failure(work("1 / 0")), "division by zero");
+    assert_has(&failure(work(&"(".repeat(100_000))), "cannot be worked out");
+}
+
+#[test]
+fn arguments_are_narrowed_to_the_file_and_the_request() {
+    let folder = Folder::new(&[
+        ("a.ini", "[web]\nport = 1\n[db]\nport = 1\n"),
+        ("rain.csv", "town,mm\nOslo,5\nBergen,7\n"),
+        ("team.txt", "Ann Lee\nAnnika Berg\n"),
+    ]);
+    let edit = json!({ "path": "a.ini", "old": "port = 1", "new": "?", "under": "[db]" });
+    assert_eq!(offered(&folder, "edit_file", "a.ini", "set the db port to 9"), [edit]);
+    let query = json!({ "path": "rain.csv", "operation": "sum", "column": "mm", "where": ["town = Bergen"] });
+    assert_eq!(offered(&folder, "query_csv", "rain.csv", "total rain in bergen"), [query]);
+    assert_eq!(offered(&folder, "remove_lines", "team.txt", "take Ann off team.txt"), [json!({ "path": "team.txt", "with": ["Ann Lee"] })]);
+    assert!(offered(&folder, "remove_lines", "team.txt", "take Bob off team.txt").is_empty());
+    assert!(offered(&folder, "delete_file", "team.txt", "delete Ann from team.txt").is_empty());
+    assert!(offered(&folder, "write_file", "team.txt", "write Bob in team.txt").is_empty());
+}
+
+#[test]
+fn no_request_makes_grounding_panic() {
+    let folder = Folder::new(&[("a.csv", "名,n\né,1\nİ,2\n"), ("b.py", "# é\nprint(1)\n")]);
+    let pieces = ["a.csv", "b.py", "é", "İ", "漢", "'", "\"", "`", ":", "\n", " to ", " and ", "replace ", " with ", "line 0", " all ", "over ", "1,", ".", " ", "say "];
+    let (tools, mut random) = (enabled(&folder.desk, &config::Tools::default(), true), fastrand::Rng::with_seed(7));
+    for _ in 0..150 {
+        let request: String = (0..random.usize(1..12)).map(|_| pieces[random.usize(..pieces.len())]).collect();
+        let scene = Scene { request, files: vec!["a.csv".into(), "b.py".into()], named: true, new_paths: Vec::from_iter(random.bool().then(|| "c.txt".into())), ..Scene::default() };
+        for tool in &tools {
+            let is_parameter = |key: &String| tool.spec().parameters().any(|(name, _, _)| name == key);
+            assert!(tool.ground(&scene).iter().all(|shape| shape.arguments.keys().all(is_parameter)), "{scene:?}");
+        }
+    }
+}
+
+#[test]
+fn toolsets_and_the_allow_list_choose_the_tools() {
+    let folder = Folder::new(&[]);
+    let names = |settings: &config::Tools| enabled(&folder.desk, settings, false).iter().map(|tool| tool.spec().name.clone()).collect::<Vec<_>>().join(" ");
+    assert_eq!(names(&config::Tools::default()), "read_file list_files search_files write_file edit_file calculate terminal");
+    let mut settings = config::Tools { toolsets: Some(vec!["read".into()]), allow: Some(vec!["read_file".into(), "terminal".into()]), ..Default::default() };
+    assert_eq!(names(&settings), "read_file");
+    settings.allow = Some(vec!["red_file".into()]);
+    assert_has(&failure(check(&settings)), "Choose from read_file");
+}

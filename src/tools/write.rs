@@ -8,10 +8,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::grounding::{any_text, best_lines, dictated, follows, matching, one_of, only, texts};
+use super::grounding::{MAX_CHOICES, any_text, best_lines, dictated, follows, items, matching, one_of, only, texts};
 use super::{Arguments, Desk, Table};
 use crate::protocol::{Action, Outcome, Scene};
-use crate::search::words;
+use crate::search::{self, words};
 
 /// Create a file, or replace all of one.
 #[derive(Deserialize, JsonSchema)]
@@ -84,6 +84,22 @@ fn as_item(line: &str, neighbour: &str, is_last: bool) -> String {
     }
 }
 
+/// Lines that each begin with a word of the request, if that is all there is to go on.
+/// Left free, a small model writes out the lines that the file already has.
+fn own_words(scene: &Scene, name: &str) -> Option<Value> {
+    let request = &scene.request;
+    let has_source = scene.files.len() > 1 || scene.steps.iter().any(|step| step.call.arguments["path"] != name || step.call.name == "count_lines");
+    let is_new = search::terms(request).iter().any(|term| !term.is_in(name));
+    if has_source || !is_new || words::says(request, "composing") || !dictated(request).is_empty() {
+        return None;
+    }
+    let tokens = request.split_whitespace().map(words::bare).map(|token| token.trim_end_matches("'s"));
+    let is_dull = |token: &str| words::is_path(token) || words::listed("common", token) || words::listed("adding", token);
+    let starts: Vec<_> = tokens.filter(|token| !token.is_empty() && !is_dull(token)).take(MAX_CHOICES).map(regex::escape).collect();
+    let line = format!("(?i:{})[^\\n]*", starts.join("|"));
+    (!starts.is_empty()).then(|| matching(&format!("{line}(\\n{line}){{0,{}}}", items(request).len().saturating_sub(1))))
+}
+
 impl Arguments for AddLine {
     const NAME: &str = "add_line";
 
@@ -120,7 +136,7 @@ impl Arguments for AddLine {
                     let cell = format!("[^{delimiter}\\n ][^{delimiter}\\n]*");
                     matching(&format!("{cell}({delimiter}({cell})?){{{}}}", table.columns.len() - 1))
                 }
-                _ => new_text(scene)?,
+                _ => own_words(scene, name).or_else(|| new_text(scene))?,
             };
             Some(json!({ "path": only(name), "text": text, "after": after.map(only), "before": before.filter(|_| after.is_none()).map(only) }))
         };

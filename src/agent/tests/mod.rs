@@ -1,0 +1,111 @@
+//! The agent with a scripted model.
+
+mod guided;
+mod turns;
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use super::*;
+use crate::protocol::{Effect, PromptTooLong, Question, Reply, Sink, ToolCall};
+use crate::testing::{Folder, assert_has};
+
+#[derive(Default)]
+struct Script {
+    replies: VecDeque<Reply>,
+    seen: Vec<Request>,
+    /// In the guided dialect, the option that the model all but insists on.
+    favourite: Option<&'static str>,
+    /// The most messages that fit in the window.
+    room: Option<usize>,
+}
+
+impl Model for Rc<RefCell<Script>> {
+    fn guided(&self) -> bool {
+        self.borrow().favourite.is_some()
+    }
+
+    fn window(&self) -> usize {
+        8192
+    }
+
+    fn reply(&self, request: Request, _: Sink) -> Result<Reply> {
+        let mut script = self.borrow_mut();
+        anyhow::ensure!(script.room.is_none_or(|room| request.messages.len() <= room), PromptTooLong { tokens: 9, window: 8, room: 7 });
+        script.seen.push(request);
+        Ok(script.replies.pop_front().unwrap_or_else(|| says("Done.")))
+    }
+
+    fn choose(&self, question: Question, _: Sink) -> Result<Vec<f32>> {
+        Ok(question.options.iter().map(|option| if Some(option.trim()) == self.borrow().favourite { 0.99 } else { 0.001 }).collect())
+    }
+}
+
+/// Gives the same answer to every question, and keeps the notices.
+#[derive(Default)]
+struct Person {
+    agrees: Option<bool>,
+    notices: Vec<String>,
+}
+
+impl Channel for Person {
+    fn show(&mut self, event: Event) {
+        if let Event::Notice(text) = event {
+            self.notices.push(text);
+        }
+    }
+
+    fn approve(&mut self, _: &ToolCall, _: &[Effect]) -> Option<bool> {
+        self.agrees
+    }
+}
+
+fn says(text: &str) -> Reply {
+    Reply { message: Message::new(Role::Assistant, text), ..Reply::default() }
+}
+
+fn calls(calls: &[(&str, Value)]) -> Reply {
+    let call = |(name, arguments): &(&str, Value)| ToolCall { id: crate::text::random_id(9), name: name.to_string(), arguments: arguments.clone() };
+    Reply { message: Message { calls: calls.iter().map(call).collect(), ..Message::new(Role::Assistant, "") }, ..Reply::default() }
+}
+
+struct Rig {
+    folder: Folder,
+    script: Rc<RefCell<Script>>,
+    agent: Agent,
+    session: Session,
+    person: Person,
+}
+
+impl Rig {
+    fn new(files: &[(&str, &str)], favourite: Option<&'static str>) -> Self {
+        let (folder, script) = (Folder::new(files), Rc::new(RefCell::new(Script { favourite, ..Script::default() })));
+        let home = folder.root.path().join("home");
+        let agent = Agent {
+            model: Box::new(script.clone()),
+            tools: crate::tools::enabled(&folder.desk, &config::Tools::default(), favourite.is_some()),
+            desk: folder.desk.clone(),
+            prompts: Prompts::load(&home).unwrap(),
+            store: Store::open(&home.join("state.db"), &mut drop).unwrap(),
+            budget: config::Agent::default(),
+            approvals: ApprovalMode::Interactive,
+        };
+        let session = Session::begin(String::new(), String::new(), String::new());
+        Self { folder, script, agent, session, person: Person { agrees: Some(true), ..Person::default() } }
+    }
+
+    fn turn(&mut self, text: &str, replies: impl IntoIterator<Item = Reply>) -> Turn {
+        self.script.replace(Script { replies: replies.into_iter().collect(), seen: Vec::new(), ..self.script.take() });
+        self.agent.turn(&mut self.session, &Ask { text: text.into(), ..Ask::default() }, &mut self.person)
+    }
+
+    /// One of the last turn's requests.
+    fn seen(&self, index: usize) -> Request {
+        self.script.borrow().seen[index].clone()
+    }
+
+    fn last_read(&self, index: usize) -> String {
+        self.seen(index).messages.last().unwrap().for_model()
+    }
+}

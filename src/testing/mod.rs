@@ -1,0 +1,82 @@
+//! What the tests share: a real model, tiny made-up ones, a workspace and a hub.
+
+#[path = "../../tests/loopback.rs"]
+pub mod loopback;
+pub mod synthetic;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use tempfile::TempDir;
+
+use crate::app::App;
+use crate::config::{Launch, Paths};
+use crate::models::Machine;
+use crate::sandbox::{Limits, Workspace};
+use crate::tools::Desk;
+
+/// An app on an empty home, with the user's own models folder.
+pub fn app(home: &Path) -> App {
+    let paths = Paths { home: home.into(), profile: home.into(), ..Paths::from_env(None).unwrap() };
+    App::open(paths, false).unwrap()
+}
+
+/// SmolLM2-135M, fetched if need be.
+pub fn small_model() -> &'static Path {
+    static PATH: LazyLock<PathBuf> = LazyLock::new(|| app(TempDir::new().unwrap().path()).shelf.pull("smollm2-135m:Q8_0", &Machine::detect().unwrap(), &mut drop).unwrap().path);
+    &PATH
+}
+
+/// llama.cpp's threads spin while they wait, so engines that share cores crawl. Tests take turns.
+pub fn alone() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub fn launch(model: &Path, home: &Path) -> Launch {
+    app(home).choose(model.to_str(), &mut drop).unwrap().1
+}
+
+/// A workspace with some files, and a home beside it.
+pub struct Folder {
+    pub root: TempDir,
+    pub desk: Arc<Desk>,
+}
+
+impl Folder {
+    pub fn new(files: &[(&str, &str)]) -> Self {
+        let root = TempDir::new().unwrap();
+        let (work, home) = (root.path().join("work"), root.path().join("home"));
+        std::fs::create_dir(&work).unwrap();
+        let limits = Limits { time: Duration::from_secs(30), confined: true };
+        let desk = Arc::new(Desk { workspace: Workspace::new(&work, &home).unwrap(), saved: home.join("results"), limits, result_bytes: 2000 });
+        let folder = Self { root, desk };
+        files.iter().for_each(|(name, text)| folder.write(name, text));
+        folder
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.desk.workspace.root().join(name)
+    }
+
+    pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        std::fs::write(self.path(name), bytes).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap()
+    }
+}
+
+/// The whole message of the error that `result` has to be.
+#[track_caller]
+pub fn failure<T>(result: anyhow::Result<T>) -> String {
+    format!("{:#}", result.err().expect("an error"))
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in {text:?}");
+}

@@ -1,0 +1,9 @@
+//! The `hestia` program, run as a user runs it.
+
+mod ask;
+mod commands;
+mod crashes;
+mod home;
+mod layers;
+mod loopback;
+mod network;
