@@ -13,8 +13,11 @@ const TARGET: f64 = 15.0;
 
 fn ask(root: &Path, model: &str, session: Option<&str>, text: &str) -> Result<Value> {
     let mut command = Command::new(env!("CARGO_BIN_EXE_hestia"));
-    command.args(["ask", "--json", "--max-tokens", "24", "--model", model, text]).args(session.map(|id| format!("--session={id}")));
-    let output = command.current_dir(root.join("work")).env("HESTIA_HOME", root.join("home")).stdin(Stdio::null()).output()?;
+    command
+        .args(["ask", "--json", "--max-tokens", "24", "--model", model, text])
+        .args(session.map(|id| format!("--session={id}")));
+    let output =
+        command.current_dir(root.join("work")).env("HESTIA_HOME", root.join("home")).stdin(Stdio::null()).output()?;
     let reply: Value = serde_json::from_slice(&output.stdout)?;
     ensure!(reply["stop"] != "error", "{}", reply["error"]);
     Ok(reply)
@@ -22,7 +25,11 @@ fn ask(root: &Path, model: &str, session: Option<&str>, text: &str) -> Result<Va
 
 /// A few hundred tokens of text, the same on every run.
 fn diary(random: &mut fastrand::Rng) -> String {
-    let parts = [["The baker", "A neighbour", "My cousin"], ["painted", "sold", "mended"], ["a blue door.", "the old cart.", "two chairs."]];
+    let parts = [
+        ["The baker", "A neighbour", "My cousin"],
+        ["painted", "sold", "mended"],
+        ["a blue door.", "the old cart.", "two chairs."],
+    ];
     let sentences: Vec<_> = (0..50).map(|_| parts.map(|words| words[random.usize(..3)]).join(" ")).collect();
     format!("Give this story a title: {}", sentences.join(" "))
 }
@@ -39,7 +46,10 @@ fn main() -> Result<()> {
     }
     let measure = |label: &str| {
         let usage = &ask(root, &model, Some(&session), "thanks, that is all")?["usage"];
-        println!("{label}: first token after {} ms, {} of {} tokens cached", usage["first_token_ms"], usage["cached_tokens"], usage["prompt_tokens"]);
+        println!(
+            "{label}: first token after {} ms, {} of {} tokens cached",
+            usage["first_token_ms"], usage["cached_tokens"], usage["prompt_tokens"]
+        );
         usage["first_token_ms"].as_f64().context("no first token")
     };
     let mut warm = [measure("with the cache")?, measure("with the cache")?, measure("with the cache")?];

@@ -28,7 +28,11 @@ impl App {
     pub fn open(paths: Paths, offline: bool) -> Result<Self> {
         let config = Config::load(&paths.config())?;
         tools::check(&config.tools).with_context(|| format!("{} needs correcting", paths.config().display()))?;
-        let shelf = Shelf { folder: paths.models.clone(), catalogue: Catalogue::built_in()?, hub: Hub::from_env(Net { offline }) };
+        let shelf = Shelf {
+            folder: paths.models.clone(),
+            catalogue: Catalogue::built_in()?,
+            hub: Hub::from_env(Net { offline }),
+        };
         Ok(Self { paths, config, shelf })
     }
 
@@ -40,10 +44,18 @@ impl App {
     pub fn plan(&self, model: &Installed, machine: &Machine) -> Result<(Plan, Launch)> {
         let (header, settings, catalogue) = (Header::read(&model.path)?, &self.config.engine, &self.shelf.catalogue);
         let template = header.template().unwrap_or(CHATML).to_owned();
-        let dialect = settings.dialect.or(model.entry.as_ref().map(|entry| entry.dialect)).unwrap_or_else(|| dialect::detect(&template));
+        let dialect = settings
+            .dialect
+            .or(model.entry.as_ref().map(|entry| entry.dialect))
+            .unwrap_or_else(|| dialect::detect(&template));
         let plan = Plan::new(&header, settings, machine, catalogue, dialect == DialectName::Guided);
         let mut plan = plan.with_context(|| format!("Cannot run {}", model.path.display()))?;
-        plan.warnings.extend(header.template().is_none().then(|| "The model has no chat template, so ChatML is used. It may not be a chat model.".into()));
+        plan.warnings.extend(
+            header
+                .template()
+                .is_none()
+                .then(|| "The model has no chat template, so ChatML is used. It may not be a chat model.".into()),
+        );
         let launch = Launch {
             path: model.path.clone(),
             context: plan.context,
@@ -74,15 +86,22 @@ impl App {
             plan.memory()
         );
         let why = if name.is_some() { "" } else { " (the best on disk)" };
-        sink(Event::Notice(format!("{}{why} on {}, with a window of {} tokens ({}).", model.name, plan.device, plan.context, plan.reason)));
+        sink(Event::Notice(format!(
+            "{}{why} on {}, with a window of {} tokens ({}).",
+            model.name, plan.device, plan.context, plan.reason
+        )));
         plan.warnings.into_iter().for_each(|warning| sink(Event::Notice(warning)));
         Ok((model.name, launch))
     }
 
     /// An agent whose workspace is the current folder.
     pub fn agent(&self, launch: Launch, sink: Sink) -> Result<Agent> {
-        let (config, prompts, store) = (&self.config, Prompts::load(&self.paths.profile.join("prompts"))?, self.store(sink)?);
-        let workspace = Workspace::new(&std::env::current_dir().context("The current folder is gone. Change to another")?, &self.paths.home)?;
+        let (config, prompts, store) =
+            (&self.config, Prompts::load(&self.paths.profile.join("prompts"))?, self.store(sink)?);
+        let workspace = Workspace::new(
+            &std::env::current_dir().context("The current folder is gone. Change to another")?,
+            &self.paths.home,
+        )?;
         let model = Engine::start(launch)?;
         let desk = Arc::new(Desk {
             workspace,
@@ -92,11 +111,23 @@ impl App {
             result_bytes: (model.window() / 2).clamp(600, 16_000),
         });
         let tools = tools::enabled(&desk, &config.tools, model.guided());
-        Ok(Agent { model: Box::new(model), tools, desk, prompts, store, budget: config.agent.clone(), approvals: config.approvals.mode })
+        Ok(Agent {
+            model: Box::new(model),
+            tools,
+            desk,
+            prompts,
+            store,
+            budget: config.agent.clone(),
+            approvals: config.approvals.mode,
+        })
     }
 
     pub fn new_session(&self, agent: &Agent, model: &str) -> Result<Session> {
-        Ok(Session::begin(agent.desk.workspace.root().display().to_string(), model.to_owned(), agent.notes(&self.paths.profile)?))
+        Ok(Session::begin(
+            agent.desk.workspace.root().display().to_string(),
+            model.to_owned(),
+            agent.notes(&self.paths.profile)?,
+        ))
     }
 
     /// The model for going on with a session: its own, while that is on disk.
@@ -110,7 +141,11 @@ impl App {
         crate::config::private_folder(&folder)?;
         // One file for each start of an id keeps the folder small.
         let lock = std::fs::File::create(folder.join(crate::text::head(&session.id, 3)))?;
-        ensure!(lock.try_lock().is_ok(), "Another Hestia is answering in session {}. Wait for it, or start a new session.", session.id);
+        ensure!(
+            lock.try_lock().is_ok(),
+            "Another Hestia is answering in session {}. Wait for it, or start a new session.",
+            session.id
+        );
         if !session.messages.is_empty() {
             *session = Session { model: session.model.clone(), ..store.session(&session.id)? };
         }

@@ -71,8 +71,9 @@ fn processor_features() -> Vec<(&'static str, bool, bool)> {
     use std::arch::x86_64::{__cpuid, __cpuid_count};
     let (basic, extended) = (__cpuid(1).ecx, if __cpuid(0).eax >= 7 { __cpuid_count(7, 0).ebx } else { 0 });
     // SAFETY: these return compile-time constants.
-    let (avx, fma, avx2, avx512) =
-        unsafe { (sys::ggml_cpu_has_avx(), sys::ggml_cpu_has_fma(), sys::ggml_cpu_has_avx2(), sys::ggml_cpu_has_avx512()) };
+    let (avx, fma, avx2, avx512) = unsafe {
+        (sys::ggml_cpu_has_avx(), sys::ggml_cpu_has_fma(), sys::ggml_cpu_has_avx2(), sys::ggml_cpu_has_avx512())
+    };
     vec![
         ("AVX", avx != 0, basic & 1 << 28 != 0),
         ("FMA", fma != 0, basic & 1 << 12 != 0),

@@ -76,11 +76,7 @@ impl Message {
 
     /// The text as the model reads it.
     pub fn for_model(&self) -> String {
-        if self.attached.is_empty() {
-            self.content.clone()
-        } else {
-            format!("{}\n\n{}", self.attached, self.content)
-        }
+        if self.attached.is_empty() { self.content.clone() } else { format!("{}\n\n{}", self.attached, self.content) }
     }
 }
 
@@ -207,9 +203,16 @@ pub struct PromptTooLong {
 pub enum Event {
     Notice(String),
     /// A long job, such as a download, has reached `done` of `total` bytes.
-    Transfer { label: String, done: u64, total: u64 },
+    Transfer {
+        label: String,
+        done: u64,
+        total: u64,
+    },
     /// The model has read `done` of `total` new prompt tokens.
-    Reading { done: usize, total: usize },
+    Reading {
+        done: usize,
+        total: usize,
+    },
     Thinking(String),
     Text(String),
     /// Files that code put before the model.

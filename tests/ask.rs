@@ -26,7 +26,10 @@ fn a_change_is_held_with_nobody_to_ask_and_made_under_auto() {
     let home = Home::new();
     home.write("work/a.txt", "kept");
     let held = home.ask(&["rename a.txt to b.txt"]);
-    assert!(held.code == 3 && held.json["stop"] == "held" && held.json["tool_calls"][0]["outcome"] == "held", "{held:?}");
+    assert!(
+        held.code == 3 && held.json["stop"] == "held" && held.json["tool_calls"][0]["outcome"] == "held",
+        "{held:?}"
+    );
     assert_eq!(home.read("work/a.txt"), "kept");
     let made = home.ask(&["--approvals", "auto", "rename a.txt to b.txt"]);
     assert!(made.json["tool_calls"][0]["outcome"] == "ok" && home.read("work/b.txt") == "kept", "{made:?}");

@@ -19,7 +19,11 @@ fn settings_are_kept_per_profile_and_comments_stay() {
 #[test]
 fn a_bad_config_stops_the_start_and_is_left_alone() {
     let home = Home::new();
-    for (text, cause) in [("[engine]\ncontext = = 1\n", "line 2"), ("[engine]\nthreds = 2\n", "threds"), ("[engine]\nbatch = 1\n", "from 32")] {
+    for (text, cause) in [
+        ("[engine]\ncontext = = 1\n", "line 2"),
+        ("[engine]\nthreds = 2\n", "threds"),
+        ("[engine]\nbatch = 1\n", "from 32"),
+    ] {
         home.write("home/config.toml", text);
         home.ask(&["hi"]).fails(1, cause);
         home.json(&["config", "set", "agent.max_steps", "5"]).fails(1, cause);
@@ -33,7 +37,10 @@ fn a_model_is_listed_planned_and_tested() {
     let pulled = home.json(&["model", "pull", "smollm2-135m"]).done();
     let info = home.json(&["model", "info", "smollm2-135m"]).done();
     // 30 layers, K and V, three heads of 64 values, two bytes each.
-    assert_eq!(json!([info["path"], info["context"], info["kv_bytes_per_token"], info["fits"]]), json!([pulled["path"], 8192, 23040, true]));
+    assert_eq!(
+        json!([info["path"], info["context"], info["kv_bytes_per_token"], info["fits"]]),
+        json!([pulled["path"], 8192, 23040, true])
+    );
     assert_eq!(home.json(&["model", "list"]).done()[0]["installed"], true);
     assert_eq!(home.json(&["model", "test", "smollm2-135m"]).done()["ok"], true);
 }
@@ -47,10 +54,17 @@ fn a_chat_s_sessions_can_be_listed_shown_and_deleted() {
     let shown = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
     assert!(["of 8192 tokens", "Did you mean /new?", "tokens/s"].iter().all(|part| shown.contains(part)), "{shown}");
     let list = home.json(&["session", "list"]).done();
-    assert_eq!(json!([list[0]["title"], list[1]["title"], list[1]["messages"], list[2]]), json!(["Goodbye", "Hello", 2, null]));
+    assert_eq!(
+        json!([list[0]["title"], list[1]["title"], list[1]["messages"], list[2]]),
+        json!(["Goodbye", "Hello", 2, null])
+    );
     let id = list[1]["id"].as_str().unwrap();
     assert_eq!(home.json(&["session", "show", id]).done()["messages"][0]["content"], "Hello");
-    let is_cached = || std::fs::read_dir(home.path("home/cache/kv")).unwrap().any(|file| file.unwrap().file_name().to_string_lossy().contains(id));
+    let is_cached = || {
+        std::fs::read_dir(home.path("home/cache/kv"))
+            .unwrap()
+            .any(|file| file.unwrap().file_name().to_string_lossy().contains(id))
+    };
     assert!(is_cached());
     home.json(&["session", "delete", id]).done();
     home.json(&["session", "show", id]).fails(1, "There is no session");

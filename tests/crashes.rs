@@ -18,7 +18,12 @@ fn a_kill_in_a_tool_call_loses_no_message_and_repeats_no_work() {
     let home = Home::new();
     // It ends once Hestia has gone, when it next prints.
     home.write("work/job.sh", "echo ran >> runs\nwhile echo waiting; do sleep 0.2; done\n");
-    let mut child = home.asking(&["--approvals", "auto", "run job.sh"]).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    let mut child = home
+        .asking(&["--approvals", "auto", "run job.sh"])
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
     wait_until("the call", || home.path("work/runs").exists());
     let id = home.json(&["session", "list"]).done()[0]["id"].as_str().unwrap().to_owned();
     home.ask(&["--session", &id, "hello"]).fails(1, "Another Hestia is answering");
@@ -37,8 +42,18 @@ fn three_processes_share_a_home_and_one_is_killed() {
     home.write("typed", &"hi\n/new\n".repeat(2000));
     let options = ["--model", "smollm2-135m", "--no-tools", "--threads", "1", "--max-tokens", "2"];
     let mut chat = home.command(&["chat"]);
-    let mut doomed = chat.args(options).stdin(std::fs::File::open(home.path("typed")).unwrap()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-    let write = || (0..4).map(|_| home.json(&[&["ask", "hello"], &options[..]].concat()).json["session"].clone()).collect::<Vec<_>>();
+    let mut doomed = chat
+        .args(options)
+        .stdin(std::fs::File::open(home.path("typed")).unwrap())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    let write = || {
+        (0..4)
+            .map(|_| home.json(&[&["ask", "hello"], &options[..]].concat()).json["session"].clone())
+            .collect::<Vec<_>>()
+    };
     let confirmed: Vec<Value> = std::thread::scope(|scope| {
         let writers = [scope.spawn(write), scope.spawn(write)];
         wait_until("a few writes", || home.json(&["session", "list"]).done()[3].is_object());
@@ -46,7 +61,14 @@ fn three_processes_share_a_home_and_one_is_killed() {
         writers.into_iter().flat_map(|writer| writer.join().unwrap()).collect()
     });
     let list = home.json(&["session", "list"]).done();
-    assert!(confirmed.iter().all(|id| list.as_array().unwrap().iter().any(|session| session["id"] == *id && session["messages"] == 2)), "{confirmed:?} {list}");
+    assert!(
+        confirmed.iter().all(|id| list
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|session| session["id"] == *id && session["messages"] == 2)),
+        "{confirmed:?} {list}"
+    );
     let database = rusqlite::Connection::open(home.path("home/state.db")).unwrap();
     assert_eq!(database.query_row("PRAGMA integrity_check", [], |row| row.get::<_, String>(0)).unwrap(), "ok");
 }

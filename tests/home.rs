@@ -22,7 +22,8 @@ pub struct Run {
 
 pub fn run(command: &mut Command) -> Run {
     let output = command.output().unwrap();
-    let (json, stderr) = (serde_json::from_slice(&output.stdout).unwrap_or_default(), String::from_utf8_lossy(&output.stderr).into());
+    let (json, stderr) =
+        (serde_json::from_slice(&output.stdout).unwrap_or_default(), String::from_utf8_lossy(&output.stderr).into());
     Run { code: output.status.code().expect("an exit, not a signal"), json, stderr }
 }
 

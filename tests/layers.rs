@@ -3,7 +3,8 @@
 use std::path::Path;
 
 const LAYERS: &[&[&str]] = &[
-    &["protocol", "config", "text"],
+    &["text"],
+    &["protocol", "config"],
     &["store", "net", "prompt", "dialect", "sandbox", "policy", "llama"],
     &["models", "engine"],
     &["search"],
@@ -22,12 +23,19 @@ fn sources() -> Vec<(String, String)> {
         let text = std::fs::read_to_string(path).ok().filter(|_| is_product)?;
         Some((name.split('/').next()?.to_owned(), text.split("mod tests {").next()?.to_owned()))
     };
-    ignore::WalkBuilder::new(&root).standard_filters(false).build().flatten().filter_map(|entry| read(entry.path())).collect()
+    ignore::WalkBuilder::new(&root)
+        .standard_filters(false)
+        .build()
+        .flatten()
+        .filter_map(|entry| read(entry.path()))
+        .collect()
 }
 
 #[test]
 fn a_module_imports_only_from_lower_layers() {
-    let layer = |module: &str| LAYERS.iter().position(|layer| layer.contains(&module)).unwrap_or_else(|| panic!("{module} has no layer"));
+    let layer = |module: &str| {
+        LAYERS.iter().position(|layer| layer.contains(&module)).unwrap_or_else(|| panic!("{module} has no layer"))
+    };
     let import = regex::Regex::new(r"crate::(?:\{([^}]*)\}|(\w+))").unwrap();
     let mut count = 0;
     for (module, text) in sources() {
@@ -42,7 +50,8 @@ fn a_module_imports_only_from_lower_layers() {
 
 #[test]
 fn the_network_and_unsafe_code_each_have_their_place() {
-    let places: [(&str, &[&str]); 3] = [("reqwest", &["net"]), ("std::net", &[]), ("unsafe ", &["engine", "llama", "models", "sandbox"])];
+    let places: [(&str, &[&str]); 3] =
+        [("reqwest", &["net"]), ("std::net", &[]), ("unsafe ", &["engine", "llama", "models", "sandbox"])];
     for (module, text) in sources() {
         for (word, allowed) in places {
             assert!(!text.contains(word) || allowed.contains(&module.as_str()), "{module} has {word}");

@@ -26,11 +26,19 @@ pub fn read_head(stream: &mut impl Read) -> Vec<String> {
 pub fn answer(stream: &mut (impl Read + Write), state: &Mutex<State>) {
     let head = read_head(stream);
     let path = head[0].split(' ').nth(1).unwrap();
-    let from = head.iter().find_map(|line| line.to_lowercase().strip_prefix("range: bytes=")?.trim_end_matches('-').parse().ok()).unwrap_or(0);
+    let from = head
+        .iter()
+        .find_map(|line| line.to_lowercase().strip_prefix("range: bytes=")?.trim_end_matches('-').parse().ok())
+        .unwrap_or(0);
     let mut state = state.lock().unwrap();
-    let listed = state.files.iter().filter(|(repository, _, _)| path.starts_with(&format!("/api/models/{repository}/tree/")));
+    let listed =
+        state.files.iter().filter(|(repository, _, _)| path.starts_with(&format!("/api/models/{repository}/tree/")));
     let listed: Vec<_> = listed.map(|(_, name, bytes)| json!({ "path": name, "size": bytes.len(), "lfs": { "oid": hex::encode(Sha256::digest(bytes)) } })).collect();
-    let file = state.files.iter().find(|(repository, name, _)| path == format!("/{repository}/resolve/main/{name}")).map(|file| file.2.clone());
+    let file = state
+        .files
+        .iter()
+        .find(|(repository, name, _)| path == format!("/{repository}/resolve/main/{name}"))
+        .map(|file| file.2.clone());
     let (status, body, halved) = match file {
         Some(mut bytes) => {
             state.downloads.push(from);
@@ -46,7 +54,10 @@ pub fn answer(stream: &mut (impl Read + Write), state: &Mutex<State>) {
 }
 
 /// Serves each connection with `serve`, and gives the server's address.
-pub fn listen(state: State, serve: impl Fn(std::net::TcpStream, &Mutex<State>) + Send + 'static) -> (String, Arc<Mutex<State>>) {
+pub fn listen(
+    state: State,
+    serve: impl Fn(std::net::TcpStream, &Mutex<State>) + Send + 'static,
+) -> (String, Arc<Mutex<State>>) {
     let (listener, state) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(Mutex::new(state)));
     let (url, shared) = (format!("http://{}", listener.local_addr().unwrap()), state.clone());
     std::thread::spawn(move || listener.incoming().flatten().for_each(|stream| serve(stream, &shared)));

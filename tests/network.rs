@@ -16,7 +16,15 @@ fn a_pull_goes_through_a_proxy_whose_ca_is_in_ssl_cert_file() {
     home.write("ours.pem", &issued.cert.pem());
     home.write("other.pem", &rcgen::generate_simple_self_signed(["other".to_owned()]).unwrap().cert.pem());
     let key = rustls::pki_types::PrivateKeyDer::Pkcs8(issued.signing_key.serialize_der().into());
-    let tls = Arc::new(rustls::ServerConfig::builder().with_no_client_auth().with_single_cert(vec![issued.cert.der().clone()], key).unwrap());
+    let server = rustls::ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
+    let tls = Arc::new(
+        server
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth()
+            .with_single_cert(vec![issued.cert.der().clone()], key)
+            .unwrap(),
+    );
     // The hub's own address answers nothing, so only the proxy can serve the pull.
     let (hub, _) = loopback::listen(State::default(), |_, _| {});
     let (proxy, _) = loopback::listen(real_model(&home), move |mut stream, state| {
@@ -30,7 +38,10 @@ fn a_pull_goes_through_a_proxy_whose_ca_is_in_ssl_cert_file() {
     let pull = |roots: &str| {
         let mut command = home.command(&["model", "pull", "lab/small", "--json"]);
         command.env_clear().env("HESTIA_HOME", home.path("home")).env("HESTIA_MODELS", home.path("models"));
-        run(command.env("HF_ENDPOINT", hub.replace("http://127.0.0.1", "https://localhost")).env("HTTPS_PROXY", &proxy).env("SSL_CERT_FILE", home.path(roots)))
+        run(command
+            .env("HF_ENDPOINT", hub.replace("http://127.0.0.1", "https://localhost"))
+            .env("HTTPS_PROXY", &proxy)
+            .env("SSL_CERT_FILE", home.path(roots)))
     };
     pull("other.pem").fails(1, "SSL_CERT_FILE");
     assert_eq!(pull("ours.pem").done()["name"], "lab/small:Q8_0");
@@ -41,13 +52,21 @@ fn with_a_model_on_disk_no_connection_is_tried() {
     let home = Home::new();
     let (hub, state) = loopback::hub(real_model(&home));
     let hestia = |arguments: &[&str], hub: &str| {
-        run(home.command(arguments).arg("--json").env("HESTIA_MODELS", home.path("models")).env("HF_ENDPOINT", hub).env("NO_PROXY", "127.0.0.1"))
+        run(home
+            .command(arguments)
+            .arg("--json")
+            .env("HESTIA_MODELS", home.path("models"))
+            .env("HF_ENDPOINT", hub)
+            .env("NO_PROXY", "127.0.0.1"))
     };
     hestia(&["--offline", "model", "pull", "lab/small"], &hub).fails(1, "offline");
     assert!(state.lock().unwrap().downloads.is_empty());
     hestia(&["model", "pull", "lab/small"], &hub).done();
     let watch = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let reply = hestia(&["ask", "--no-tools", "--max-tokens", "4", "hello"], &format!("http://{}", watch.local_addr().unwrap()));
+    let reply = hestia(
+        &["ask", "--no-tools", "--max-tokens", "4", "hello"],
+        &format!("http://{}", watch.local_addr().unwrap()),
+    );
     assert_eq!(reply.json["model"], "lab/small:Q8_0");
     watch.set_nonblocking(true).unwrap();
     assert!(watch.accept().is_err());

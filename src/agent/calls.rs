@@ -19,18 +19,31 @@ impl Agent {
     }
 
     /// Neighbouring calls that only read run side by side. Results are stored in the order of the calls.
-    pub(super) fn run_calls(&self, session: &mut Session, calls: &[ToolCall], ask: &Ask, steps: &mut Vec<Step>, channel: &mut dyn Channel) -> Result<()> {
+    pub(super) fn run_calls(
+        &self,
+        session: &mut Session,
+        calls: &[ToolCall],
+        ask: &Ask,
+        steps: &mut Vec<Step>,
+        channel: &mut dyn Channel,
+    ) -> Result<()> {
         let reads = |call: &ToolCall| self.tool(&call.name).is_some_and(Tool::read_only);
-        let run = |action: Result<Action, Failure>| (action?.run)(&ask.cancel).map_err(|error| (Outcome::Error, format!("{error:#}")));
+        let run = |action: Result<Action, Failure>| {
+            (action?.run)(&ask.cancel).map_err(|error| (Outcome::Error, format!("{error:#}")))
+        };
         for group in calls.chunk_by(|a, b| reads(a) && reads(b)).flat_map(|group| group.chunks(MAX_PARALLEL)) {
             let halted = ask.cancel.is_set() || steps.iter().any(|step| step.outcome == Outcome::Held);
             let admitted = group.iter().map(|call| self.admit(call, halted, channel)).collect::<Result<Vec<_>>>()?;
             let results: Vec<_> = std::thread::scope(|scope| {
                 let threads: Vec<_> = admitted.into_iter().map(|action| scope.spawn(move || run(action))).collect();
-                threads.into_iter().map(|thread| thread.join().unwrap_or(Err((Outcome::Error, "the tool broke down".into())))).collect()
+                threads
+                    .into_iter()
+                    .map(|thread| thread.join().unwrap_or(Err((Outcome::Error, "the tool broke down".into()))))
+                    .collect()
             });
             for (call, result) in group.iter().zip(results) {
-                let (outcome, text) = result.map_or_else(|(outcome, cause)| (outcome, format!("Error: {cause}")), |text| (Outcome::Ok, text));
+                let (outcome, text) = result
+                    .map_or_else(|(outcome, cause)| (outcome, format!("Error: {cause}")), |text| (Outcome::Ok, text));
                 let step = Step { call: call.clone(), outcome, result: self.desk.shorten(text, &ask.text) };
                 steps.push(step.clone());
                 self.store.append(session, Message::result(call, outcome, &step.result))?;

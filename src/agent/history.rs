@@ -34,13 +34,17 @@ impl Agent {
                 Err(error) if error.is::<PromptTooLong>() => error,
                 Ok(reply) if first > session.out_of_view => {
                     self.store.hide(session, first)?;
-                    let hidden = count(session.messages[..first].iter().filter(|message| is_request(message)).count(), "turn");
-                    sink(Event::Notice(format!("The window is full, so the model no longer sees the first {hidden}. All is still saved.")));
+                    let hidden =
+                        count(session.messages[..first].iter().filter(|message| is_request(message)).count(), "turn");
+                    sink(Event::Notice(format!(
+                        "The window is full, so the model no longer sees the first {hidden}. All is still saved."
+                    )));
                     return Ok(reply);
                 }
                 result => return result,
             };
-            let starts: Vec<_> = (first + 1..session.messages.len()).filter(|index| is_request(&session.messages[*index])).collect();
+            let starts: Vec<_> =
+                (first + 1..session.messages.len()).filter(|index| is_request(&session.messages[*index])).collect();
             // All that stays has to be read again, so half goes at once.
             match starts.get(starts.len() / 2) {
                 Some(start) => first = *start,

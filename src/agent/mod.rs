@@ -91,19 +91,38 @@ impl Agent {
         self.store.append(session, message)?;
         let mut tokens_left = self.budget.max_tokens;
         let stopped = |message: Message, stop, phrase: &str, values: Value| {
-            Ok(Ending { message: Message { calls: Vec::new(), ..message }, stop, notes: vec![self.prompts.phrase(phrase, values)?] })
+            Ok(Ending {
+                message: Message { calls: Vec::new(), ..message },
+                stop,
+                notes: vec![self.prompts.phrase(phrase, values)?],
+            })
         };
         let silence = || Message::new(Role::Assistant, "");
         for _ in 0..self.budget.max_steps {
             let offer = guide.offer(&turn.steps)?;
-            let request = Request { offer, max_tokens: tokens_left, temperature: ask.temperature, cancel: ask.cancel.clone(), ..Request::default() };
+            let request = Request {
+                offer,
+                max_tokens: tokens_left,
+                temperature: ask.temperature,
+                cancel: ask.cancel.clone(),
+                ..Request::default()
+            };
             let reply = self.reply(session, request, &mut |event| channel.show(event))?;
             tokens_left = tokens_left.saturating_sub(reply.usage.generated_tokens);
             turn.usage.push(reply.usage);
             match reply.finish {
                 Finish::Cancelled => return stopped(reply.message, Stop::Error, "stopped_cancelled", json!({})),
-                Finish::Repeating if !reply.broken_call => return stopped(reply.message, Stop::Budget, "stopped_repeating", json!({})),
-                Finish::Length => return stopped(reply.message, Stop::Budget, "stopped_tokens", json!({ "in_call": reply.broken_call })),
+                Finish::Repeating if !reply.broken_call => {
+                    return stopped(reply.message, Stop::Budget, "stopped_repeating", json!({}));
+                }
+                Finish::Length => {
+                    return stopped(
+                        reply.message,
+                        Stop::Budget,
+                        "stopped_tokens",
+                        json!({ "in_call": reply.broken_call }),
+                    );
+                }
                 _ if reply.message.calls.is_empty() && !reply.broken_call => {
                     return Ok(Ending { message: reply.message, stop: Stop::Done, notes: guide.unmade()? });
                 }
@@ -130,7 +149,9 @@ impl Agent {
     /// Stores the answer, with whatever the user has to know beside what the model said.
     fn close(&self, session: &mut Session, ending: Ending, turn: &mut Turn, channel: &mut dyn Channel) -> Result<()> {
         let Ending { mut message, stop, notes } = ending;
-        let failed = |step: &Step| self.prompts.phrase("failed", json!({ "call": describe(&step.call), "cause": watch::cause(step) }));
+        let failed = |step: &Step| {
+            self.prompts.phrase("failed", json!({ "call": describe(&step.call), "cause": watch::cause(step) }))
+        };
         let failures = watch::failures(&turn.steps, &self.tools).map(failed).collect::<Result<Vec<_>>>()?;
         for note in failures.into_iter().chain(notes) {
             let added = if message.content.is_empty() { note } else { format!("\n\n{note}") };

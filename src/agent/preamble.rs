@@ -41,14 +41,26 @@ impl Agent {
     /// The profile's SOUL.md and the workspace's AGENTS.md, as a session keeps them.
     pub fn notes(&self, profile: &Path) -> Result<String> {
         let soul = match profile.join("SOUL.md") {
-            path if path.exists() => text::decode(&std::fs::read(&path)?).with_context(|| format!("Cannot read {}", path.display()))?.0,
+            path if path.exists() => {
+                text::decode(&std::fs::read(&path)?).with_context(|| format!("Cannot read {}", path.display()))?.0
+            }
             _ => String::new(),
         };
-        let agents = if self.desk.workspace.root().join("AGENTS.md").exists() { self.desk.read("AGENTS.md")? } else { String::new() };
-        let notes = self.prompts.render("notes.j2", json!({ "soul": soul.trim().replace("\r\n", "\n"), "agents": agents.trim() }))?;
+        let agents = if self.desk.workspace.root().join("AGENTS.md").exists() {
+            self.desk.read("AGENTS.md")?
+        } else {
+            String::new()
+        };
+        let notes = self
+            .prompts
+            .render("notes.j2", json!({ "soul": soul.trim().replace("\r\n", "\n"), "agents": agents.trim() }))?;
         // At about four bytes a token, this leaves them up to half of the window.
         let (length, most) = (text::size(notes.len() as u64), 2 * self.model.window());
-        ensure!(notes.len() <= most, "SOUL.md and AGENTS.md come to {length}, and this window takes {}. Shorten them, or raise --ctx.", text::size(most as u64));
+        ensure!(
+            notes.len() <= most,
+            "SOUL.md and AGENTS.md come to {length}, and this window takes {}. Shorten them, or raise --ctx.",
+            text::size(most as u64)
+        );
         Ok(notes)
     }
 
@@ -59,20 +71,27 @@ impl Agent {
             return Ok((vec![Message::new(Role::System, system)], vec![1]));
         }
         let line = |spec: &ToolSpec| {
-            let parameters: Vec<_> = spec.parameters().filter(|(_, _, required)| *required).map(|(name, _, _)| name).collect();
+            let parameters: Vec<_> =
+                spec.parameters().filter(|(_, _, required)| *required).map(|(name, _, _)| name).collect();
             json!({ "name": spec.name, "parameters": parameters, "description": spec.description })
         };
         let tools: Vec<_> = self.tools.iter().map(|tool| line(tool.spec())).collect();
-        let mut messages = vec![Message::new(Role::System, self.prompts.render("system.j2", json!({ "tools": tools }))?)];
+        let mut messages =
+            vec![Message::new(Role::System, self.prompts.render("system.j2", json!({ "tools": tools }))?)];
         let usable = |shown: &Demonstration| shown.calls.iter().all(|call| self.tool(&call.name).is_some());
         let room = self.model.window().saturating_sub(TOKENS_RESERVED) / TOKENS_PER_DEMONSTRATION;
-        for shown in self.prompts.data::<Demonstrations>("demonstrations.toml")?.turn.into_iter().filter(usable).take(room) {
+        for shown in
+            self.prompts.data::<Demonstrations>("demonstrations.toml")?.turn.into_iter().filter(usable).take(room)
+        {
             messages.extend(self.demonstrate(shown)?);
         }
         let mut fixed = vec![messages.len()];
         // After the demonstrations, so that those stay cached from one folder to the next.
         if !notes.is_empty() {
-            messages.extend([Message::new(Role::User, notes), Message::new(Role::Assistant, self.prompts.phrase("agreed", json!({}))?)]);
+            messages.extend([
+                Message::new(Role::User, notes),
+                Message::new(Role::Assistant, self.prompts.phrase("agreed", json!({}))?),
+            ]);
             fixed.push(messages.len());
         }
         Ok((messages, fixed))
@@ -85,7 +104,9 @@ impl Agent {
     fn demonstrate(&self, shown: Demonstration) -> Result<Vec<Message>> {
         let attached = match (shown.file, shown.unmentioned) {
             (Some((name, text)), _) => self.prompts.phrase("file", json!({ "name": name, "text": text }))?,
-            (None, Some((name, word))) => self.prompts.phrase("unmentioned", json!({ "files": [name], "words": [word] }))?,
+            (None, Some((name, word))) => {
+                self.prompts.phrase("unmentioned", json!({ "files": [name], "words": [word] }))?
+            }
             (None, None) => String::new(),
         };
         let mut messages = vec![Message { attached, ..Message::new(Role::User, shown.request) }];

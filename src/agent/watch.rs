@@ -5,7 +5,9 @@ use crate::text::one_line;
 
 /// Whether the latest call has now given the same result three times, with nothing new in between.
 pub fn is_looping(steps: &[Step]) -> bool {
-    let same = |a: &Step, b: &Step| (&a.call.name, &a.call.arguments, &a.result) == (&b.call.name, &b.call.arguments, &b.result);
+    let same = |a: &Step, b: &Step| {
+        (&a.call.name, &a.call.arguments, &a.result) == (&b.call.name, &b.call.arguments, &b.result)
+    };
     (1..=3).any(|period| {
         let span = steps.len().checked_sub(2 * period + 1).map(|from| &steps[from..]);
         span.is_some_and(|span| span.iter().zip(&span[period..]).all(|(a, b)| same(a, b)))
@@ -25,8 +27,12 @@ pub fn describe(call: &ToolCall) -> String {
 /// The actions that failed and were not tried again on the same thing.
 pub fn failures<'a>(steps: &'a [Step], tools: &'a [Box<dyn Tool>]) -> impl Iterator<Item = &'a Step> {
     let acts = |step: &Step| !tools.iter().any(|tool| tool.spec().name == step.call.name && tool.read_only());
-    let retried = move |index: usize| steps[index + 1..].iter().any(|later| acts(later) && subject(&later.call) == subject(&steps[index].call));
-    let failed = move |(index, step): &(usize, &Step)| matches!(step.outcome, Outcome::Error | Outcome::Blocked) && acts(step) && !retried(*index);
+    let retried = move |index: usize| {
+        steps[index + 1..].iter().any(|later| acts(later) && subject(&later.call) == subject(&steps[index].call))
+    };
+    let failed = move |(index, step): &(usize, &Step)| {
+        matches!(step.outcome, Outcome::Error | Outcome::Blocked) && acts(step) && !retried(*index)
+    };
     steps.iter().enumerate().filter(failed).map(|(_, step)| step)
 }
 

@@ -48,8 +48,13 @@ fn piped_input(screen: &mut Screen) -> Result<Option<String>> {
         done.recv()
     });
     let bytes = read?.context("Cannot read the piped input")?;
-    ensure!(bytes.len() as u64 <= MAX_PIPED_BYTES, "The piped input is over {}. Pipe in a part of it.", text::size(MAX_PIPED_BYTES));
-    let (text, _) = text::decode(&bytes).map_err(|error| anyhow::anyhow!("Cannot attach the piped input: {error}. Convert it to text first."))?;
+    ensure!(
+        bytes.len() as u64 <= MAX_PIPED_BYTES,
+        "The piped input is over {}. Pipe in a part of it.",
+        text::size(MAX_PIPED_BYTES)
+    );
+    let (text, _) = text::decode(&bytes)
+        .map_err(|error| anyhow::anyhow!("Cannot attach the piped input: {error}. Convert it to text first."))?;
     Ok(Some(text).filter(|text| !text.trim().is_empty()))
 }
 
@@ -58,7 +63,8 @@ fn answer(mut app: App, options: &Options, screen: &mut Screen) -> Result<(Agent
     let piped = piped_input(screen)?;
     let sink = &mut |event| screen.show(event);
     let resumed = options.session.as_ref().map(|id| app.store(&mut drop)?.session(id)).transpose()?;
-    let (model, launch) = app.choose(options.overrides.model.as_deref().or_else(|| app.model_of(resumed.as_ref()?)), sink)?;
+    let (model, launch) =
+        app.choose(options.overrides.model.as_deref().or_else(|| app.model_of(resumed.as_ref()?)), sink)?;
     let agent = app.agent(launch, sink)?;
     let mut session = resumed.map_or_else(|| app.new_session(&agent, &model), Ok)?;
     session.model = model;

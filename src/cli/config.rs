@@ -43,7 +43,8 @@ pub fn run(paths: &Paths, command: Command) -> Result<Output> {
         }
         Command::Show => {
             let entries = Config::load(&path)?.entries()?;
-            let text = entries.iter().fold(format!("# {}\n", path.display()), |text, (key, value)| text + &line(key, value));
+            let text =
+                entries.iter().fold(format!("# {}\n", path.display()), |text, (key, value)| text + &line(key, value));
             Ok(Output { text, json: entries.into_iter().collect::<Map<_, _>>().into() })
         }
     }

@@ -71,10 +71,15 @@ fn render(line: &str, in_code: bool) -> Vec<(Style, String)> {
     for (event, range) in Parser::new_ext(body, Options::ENABLE_STRIKETHROUGH).into_offset_iter() {
         let now = styles.last().cloned().unwrap_or_default();
         // `2*3*4` and `__init__` are not emphasis.
-        let literal = body[range.clone()].starts_with('_') || body[..range.start].ends_with(|c: char| c.is_ascii_alphanumeric());
+        let literal =
+            body[range.clone()].starts_with('_') || body[..range.start].ends_with(|c: char| c.is_ascii_alphanumeric());
         match event {
-            Event::Start(Tag::Emphasis) | Event::End(TagEnd::Emphasis) if literal => runs.push((now, body[range][..1].to_owned())),
-            Event::Start(Tag::Strong) | Event::End(TagEnd::Strong) if literal => runs.push((now, body[range][..2].to_owned())),
+            Event::Start(Tag::Emphasis) | Event::End(TagEnd::Emphasis) if literal => {
+                runs.push((now, body[range][..1].to_owned()))
+            }
+            Event::Start(Tag::Strong) | Event::End(TagEnd::Strong) if literal => {
+                runs.push((now, body[range][..2].to_owned()))
+            }
             Event::Start(tag) => styles.push(match tag {
                 Tag::Heading { .. } | Tag::Strong => now.bold(),
                 Tag::Emphasis => now.italic(),
@@ -84,7 +89,11 @@ fn render(line: &str, in_code: bool) -> Vec<(Style, String)> {
                     now
                 }
                 Tag::Item | Tag::BlockQuote(_) => {
-                    let mark = if tag == Tag::Item { number.map_or("• ".into(), |n| format!("{n}. ")) } else { "│ ".into() };
+                    let mark = if tag == Tag::Item {
+                        number.map_or("• ".into(), |n| format!("{n}. "))
+                    } else {
+                        "│ ".into()
+                    };
                     runs.push((Style::new().dim(), mark));
                     now
                 }
@@ -96,11 +105,15 @@ fn render(line: &str, in_code: bool) -> Vec<(Style, String)> {
             }),
             Event::End(tag) => {
                 styles.pop();
-                runs.extend(matches!(tag, TagEnd::Link | TagEnd::Image).then(|| (Style::new().dim(), format!(" ({link})"))));
+                runs.extend(
+                    matches!(tag, TagEnd::Link | TagEnd::Image).then(|| (Style::new().dim(), format!(" ({link})"))),
+                );
             }
             Event::Code(text) => runs.push((now.cyan(), text.to_string())),
             // An entity such as `&#27;` becomes a control character only here.
-            Event::Text(text) | Event::Html(text) | Event::InlineHtml(text) => runs.push((now, printable(&text).replace('\n', " "))),
+            Event::Text(text) | Event::Html(text) | Event::InlineHtml(text) => {
+                runs.push((now, printable(&text).replace('\n', " ")))
+            }
             Event::Rule => runs.push((Style::new().dim(), "─".repeat(20))),
             _ => {}
         }

@@ -121,10 +121,15 @@ impl Output {
 
 /// Rows of cells, lined up.
 fn table(rows: &[Vec<String>]) -> String {
-    let width = |column: usize| rows.iter().filter_map(|row| row.get(column)).map(|cell| console::measure_text_width(cell)).max().unwrap_or(0);
+    let width = |column: usize| {
+        rows.iter().filter_map(|row| row.get(column)).map(|cell| console::measure_text_width(cell)).max().unwrap_or(0)
+    };
     let widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
     let line = |row: &Vec<String>| {
-        let cells = row.iter().zip(&widths).map(|(cell, width)| console::pad_str(cell, width + 2, console::Alignment::Left, None));
+        let cells = row
+            .iter()
+            .zip(&widths)
+            .map(|(cell, width)| console::pad_str(cell, width + 2, console::Alignment::Left, None));
         cells.collect::<String>().trim_end().to_owned() + "\n"
     };
     rows.iter().map(line).collect()
@@ -139,7 +144,12 @@ fn on_interrupt() -> Result<Cancel> {
 }
 
 fn report(error: &anyhow::Error) {
-    drop(writeln!(std::io::stderr(), "{} {}", style("error:").for_stderr().red().bold(), printable(&format!("{error:#}"))));
+    drop(writeln!(
+        std::io::stderr(),
+        "{} {}",
+        style("error:").for_stderr().red().bold(),
+        printable(&format!("{error:#}"))
+    ));
 }
 
 pub fn run() -> ExitCode {

@@ -53,7 +53,10 @@ fn bytes(path: &Path) -> u64 {
 }
 
 fn made(path: &Path) -> Output {
-    Output { text: format!("Wrote {} ({}).", path.display(), size(bytes(path))), json: json!({ "path": path.display().to_string(), "bytes": bytes(path) }) }
+    Output {
+        text: format!("Wrote {} ({}).", path.display(), size(bytes(path))),
+        json: json!({ "path": path.display().to_string(), "bytes": bytes(path) }),
+    }
 }
 
 pub fn run(mut app: App, command: Command, screen: &mut Screen) -> Result<Output> {
@@ -66,7 +69,9 @@ pub fn run(mut app: App, command: Command, screen: &mut Screen) -> Result<Output
             let json = json!({ "name": name, "path": path.display().to_string(), "bytes": bytes(&path) });
             Ok(Output { text: format!("{name} is at {} ({}).", path.display(), size(bytes(&path))), json })
         }
-        Command::Import { folder, out } => models::import(&folder, &out, &mut |event| screen.show(event)).map(|()| made(&out)),
+        Command::Import { folder, out } => {
+            models::import(&folder, &out, &mut |event| screen.show(event)).map(|()| made(&out))
+        }
         Command::Quantize { file, quant, out } => {
             screen.busy(&format!("Quantizing to {quant}"));
             models::quantize(&file, &quant, &out, machine.cores).map(|()| made(&out))
@@ -77,7 +82,10 @@ pub fn run(mut app: App, command: Command, screen: &mut Screen) -> Result<Output
         }
         Command::Remove { model } => {
             let removed: Vec<_> = app.shelf.remove(&model)?.iter().map(|path| path.display().to_string()).collect();
-            Ok(Output { text: removed.iter().map(|path| format!("Deleted {path}\n")).collect(), json: json!({ "removed": removed }) })
+            Ok(Output {
+                text: removed.iter().map(|path| format!("Deleted {path}\n")).collect(),
+                json: json!({ "removed": removed }),
+            })
         }
         Command::Test { model } => test(&app, &model, screen),
     }
@@ -90,9 +98,21 @@ pub fn list(app: &App, machine: &Machine) -> Output {
     for entry in &app.shelf.catalogue.entries {
         let own = installed.iter().filter(|model| model.entry.as_ref().is_some_and(|own| own.name == entry.name));
         let quants: Vec<_> = own.filter_map(|model| model.name.rsplit(':').next()).collect();
-        let fit = if entry.name == *best { "recommended" } else if entry.fits(machine) { "fits" } else { "too big" };
+        let fit = if entry.name == *best {
+            "recommended"
+        } else if entry.fits(machine) {
+            "fits"
+        } else {
+            "too big"
+        };
         let here = if quants.is_empty() { fit.to_owned() } else { format!("on disk ({})", quants.join(", ")) };
-        rows.push(vec![entry.name.clone(), size((entry.gigabytes * 1e9) as u64), entry.context.to_string(), entry.licence.clone(), here]);
+        rows.push(vec![
+            entry.name.clone(),
+            size((entry.gigabytes * 1e9) as u64),
+            entry.context.to_string(),
+            entry.licence.clone(),
+            here,
+        ]);
         all.push(json!({
             "name": entry.name, "installed": !quants.is_empty(), "installed_quants": quants, "fits": entry.fits(machine),
             "repository": entry.repository, "quants": entry.quants, "context": entry.context, "dialect": entry.dialect,
@@ -111,18 +131,28 @@ fn estimate(entry: &Entry, machine: &Machine) -> Output {
     let (name, fits, context) = (&entry.name, entry.fits(machine), entry.context.min(32_768));
     let verdict = if fits { "should fit in" } else { "is too big for" };
     let (own, free) = (size((entry.gigabytes * 1e9) as u64), size(machine.free_memory + machine.gpu_memory()));
-    let text = format!("{name} is not on disk. At {own} it {verdict} the {free} free here.\n`hestia model pull {name}` fetches it.");
-    Output { text, json: json!({ "name": name, "path": null, "context": context, "kv_bytes_per_token": null, "fits": fits }) }
+    let text = format!(
+        "{name} is not on disk. At {own} it {verdict} the {free} free here.\n`hestia model pull {name}` fetches it."
+    );
+    Output {
+        text,
+        json: json!({ "name": name, "path": null, "context": context, "kv_bytes_per_token": null, "fits": fits }),
+    }
 }
 
 fn info(app: &App, name: &str, machine: &Machine) -> Result<Output> {
     let Some(model) = app.shelf.find(name)? else {
-        let entry = app.shelf.catalogue.entry(name).with_context(|| format!("{name} is not on disk. `hestia model pull {name}` fetches it"))?;
+        let entry = app
+            .shelf
+            .catalogue
+            .entry(name)
+            .with_context(|| format!("{name} is not on disk. `hestia model pull {name}` fetches it"))?;
         return Ok(estimate(entry, machine));
     };
     let (plan, launch) = app.plan(&model, machine)?;
     let mut json = json!(plan);
-    (json["name"], json["path"], json["dialect"]) = (json!(model.name), json!(model.path.display().to_string()), json!(launch.dialect));
+    (json["name"], json["path"], json["dialect"]) =
+        (json!(model.name), json!(model.path.display().to_string()), json!(launch.dialect));
     let rows = [
         ("Model", format!("{} ({}, {} layers)", model.name, plan.architecture, plan.layers)),
         ("File", model.path.display().to_string()),
@@ -133,7 +163,12 @@ fn info(app: &App, name: &str, machine: &Machine) -> Result<Output> {
         ("Fits", if plan.fits { "yes" } else { "no: choose a smaller model, quantization or window" }.to_owned()),
     ];
     let warnings = plan.warnings.iter().map(|warning| ("Warning", warning.clone()));
-    Ok(Output { text: table(&rows.into_iter().chain(warnings).map(|(key, value)| vec![key.to_owned(), value]).collect::<Vec<_>>()), json })
+    Ok(Output {
+        text: table(
+            &rows.into_iter().chain(warnings).map(|(key, value)| vec![key.to_owned(), value]).collect::<Vec<_>>(),
+        ),
+        json,
+    })
 }
 
 fn test(app: &App, name: &str, screen: &mut Screen) -> Result<Output> {
@@ -145,14 +180,23 @@ fn test(app: &App, name: &str, screen: &mut Screen) -> Result<Output> {
         anyhow::Ok(Request { messages, max_tokens: 256, temperature: Some(0.0), ..Request::default() })
     };
     let spoken = engine.reply(request("test_answer")?, &mut drop)?;
-    ensure!(!spoken.message.content.is_empty(), "{name} loads but gives no answer. Pull it again, or choose another model.");
+    ensure!(
+        !spoken.message.content.is_empty(),
+        "{name} loads but gives no answer. Pull it again, or choose another model."
+    );
     let room = json!({ "enum": ["hall", "kitchen"] });
     let schema = json!({ "type": "object", "properties": { "room": room }, "required": ["room"], "additionalProperties": false });
     let tools = vec![ToolSpec { name: "turn_on_light".into(), description: String::new(), schema }];
-    let called = engine.reply(Request { tools, offer: Offer { must_call: true, ..Offer::default() }, ..request("test_call")? }, &mut drop)?;
-    let call = called.message.calls.first().with_context(|| format!("{name} answers but makes no tool call. Try `hestia config set engine.dialect guided`"))?;
+    let called = engine.reply(
+        Request { tools, offer: Offer { must_call: true, ..Offer::default() }, ..request("test_call")? },
+        &mut drop,
+    )?;
+    let call = called.message.calls.first().with_context(|| {
+        format!("{name} answers but makes no tool call. Try `hestia config set engine.dialect guided`")
+    })?;
     let (usage, answer) = (spoken.usage, spoken.message.content);
-    let [prefill, decode] = [(usage.prompt_tokens, usage.prefill), (usage.generated_tokens, usage.decode)].map(|(tokens, time)| (tokens as f64 / time.as_secs_f64()).round());
+    let [prefill, decode] = [(usage.prompt_tokens, usage.prefill), (usage.generated_tokens, usage.decode)]
+        .map(|(tokens, time)| (tokens as f64 / time.as_secs_f64()).round());
     let verdict = format!("{name} works. It reads {prefill} tokens a second and writes {decode}.");
     Ok(Output {
         text: format!("Answer: {}\nCall: {}\n{verdict}", one_line(&answer, 100), call_line(call)),

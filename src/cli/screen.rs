@@ -24,7 +24,8 @@ pub struct Screen {
 
 /// A call on one line.
 pub fn call_line(call: &ToolCall) -> String {
-    let shown = |(_, value): (&String, &Value)| one_line(&value.as_str().map_or_else(|| value.to_string(), String::from), 40);
+    let shown =
+        |(_, value): (&String, &Value)| one_line(&value.as_str().map_or_else(|| value.to_string(), String::from), 40);
     let arguments: Vec<_> = call.arguments.as_object().into_iter().flatten().map(shown).collect();
     printable(&format!("{}({})", one_line(&call.name, 40), arguments.join(", ")))
 }
@@ -42,7 +43,8 @@ fn step_line(step: &Step) -> String {
     let lines = step.result.lines().count();
     let more = if lines > 1 { format!(" ({})", count(lines, "line")) } else { String::new() };
     let result = printable(&one_line(step.result.lines().next().unwrap_or(""), 120)) + &more;
-    let line = format!("{} {} {}", mark.for_stderr(), call_line(&step.call), style(format!("→ {result}")).for_stderr().dim());
+    let line =
+        format!("{} {} {}", mark.for_stderr(), call_line(&step.call), style(format!("→ {result}")).for_stderr().dim());
     let width = Term::stderr().size_checked().map_or(usize::MAX, |(_, columns)| usize::from(columns));
     console::truncate_str(&line, width, "…").into_owned()
 }
@@ -72,7 +74,9 @@ impl Screen {
     fn progress(&mut self, label: &str, template: &str, done: u64, total: u64) {
         if self.bar.as_ref().is_none_or(|(shown, bar)| shown != label || bar.length() != Some(total)) {
             self.settle();
-            let look = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("━╸─");
+            let look = ProgressStyle::with_template(template)
+                .unwrap_or_else(|_| ProgressStyle::default_bar())
+                .progress_chars("━╸─");
             let bar = ProgressBar::new(total).with_style(look).with_message(printable(label)).with_position(done);
             bar.reset_eta();
             bar.enable_steady_tick(Duration::from_millis(120));
@@ -89,7 +93,12 @@ impl Screen {
 impl Channel for Screen {
     fn show(&mut self, event: Event) {
         match event {
-            Event::Transfer { label, done, total } => self.progress(&label, "{msg} {wide_bar:.cyan/dim} {decimal_bytes}/{decimal_total_bytes}, {eta} left", done, total),
+            Event::Transfer { label, done, total } => self.progress(
+                &label,
+                "{msg} {wide_bar:.cyan/dim} {decimal_bytes}/{decimal_total_bytes}, {eta} left",
+                done,
+                total,
+            ),
             Event::Reading { done, total } if total >= BAR_FROM_TOKENS && done < total => {
                 self.progress("Reading", "{msg:.dim} {bar:24.cyan/dim} {pos}/{len} tokens", done as u64, total as u64);
             }

@@ -23,10 +23,21 @@ pub enum Command {
 }
 
 pub fn listing(sessions: &[Summary]) -> String {
-    let when = |stamp: &str| stamp.parse::<jiff::Timestamp>().map(|at| at.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%F %R").to_string()).unwrap_or_default();
-    let rows = sessions.iter().map(|session| vec![session.id.clone(), when(&session.updated_at), session.messages.to_string(), session.title.clone()]);
+    let when = |stamp: &str| {
+        stamp
+            .parse::<jiff::Timestamp>()
+            .map(|at| at.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%F %R").to_string())
+            .unwrap_or_default()
+    };
+    let rows = sessions.iter().map(|session| {
+        vec![session.id.clone(), when(&session.updated_at), session.messages.to_string(), session.title.clone()]
+    });
     let heading = ["ID", "LAST USED", "MESSAGES", "TITLE"].map(String::from).into();
-    if sessions.is_empty() { "No sessions yet. `hestia` starts one.".into() } else { table(&[heading].into_iter().chain(rows).collect::<Vec<_>>()) }
+    if sessions.is_empty() {
+        "No sessions yet. `hestia` starts one.".into()
+    } else {
+        table(&[heading].into_iter().chain(rows).collect::<Vec<_>>())
+    }
 }
 
 pub fn transcript(messages: &[Message]) -> String {
@@ -35,7 +46,12 @@ pub fn transcript(messages: &[Message]) -> String {
         Role::Tool => format!("  → {}\n", one_line(&message.content, 200)),
         _ => {
             let calls = message.calls.iter().map(|call| format!("  {}", call_line(call)));
-            [message.content.clone()].into_iter().filter(|text| !text.is_empty()).chain(calls).map(|line| line + "\n").collect()
+            [message.content.clone()]
+                .into_iter()
+                .filter(|text| !text.is_empty())
+                .chain(calls)
+                .map(|line| line + "\n")
+                .collect()
         }
     };
     messages.iter().map(shown).collect()
@@ -50,13 +66,25 @@ pub fn run(app: &App, command: Command, screen: &mut Screen) -> Result<Output> {
         }
         Command::Show { id } => {
             let session = store.session(&id)?;
-            let text = format!("Session {} with {} in {}\n{}", session.id, session.model, session.workspace, transcript(&session.messages));
+            let text = format!(
+                "Session {} with {} in {}\n{}",
+                session.id,
+                session.model,
+                session.workspace,
+                transcript(&session.messages)
+            );
             Output { text, json: json!(session) }
         }
         Command::Export { id } => {
             let json = json!(store.session(&id)?);
             // Escaped, so that printing has no character to replace.
-            let escape = |c: &str| if printable(c) == c { c.to_owned() } else { c.encode_utf16().map(|unit| format!("\\u{unit:04x}")).collect() };
+            let escape = |c: &str| {
+                if printable(c) == c {
+                    c.to_owned()
+                } else {
+                    c.encode_utf16().map(|unit| format!("\\u{unit:04x}")).collect()
+                }
+            };
             Output { text: json.to_string().split_inclusive(|_| true).map(escape).collect(), json }
         }
         Command::Delete { id } => {

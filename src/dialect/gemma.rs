@@ -27,7 +27,9 @@ fn object(schema: &Value, root: &Value, rules: &mut Rules) -> String {
     // The template sorts arguments, so that is the order which the model has learned.
     let mut all: Vec<_> = parameters(schema).collect();
     all.sort_by_key(|(name, _, _)| *name);
-    let field = |(name, schema, required)| (format!("{} {}", literal(&format!("{name}:")), value(schema, root, rules)), required);
+    let field = |(name, schema, required)| {
+        (format!("{} {}", literal(&format!("{name}:")), value(schema, root, rules)), required)
+    };
     let fields: Vec<_> = all.into_iter().map(field).collect();
     format!("\"{{\" {} \"}}\"", rules.fields(&fields, ","))
 }

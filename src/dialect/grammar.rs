@@ -45,7 +45,8 @@ impl Rules {
     pub fn raw_string(&mut self, schema: &Value, closer: &str) -> String {
         let listed = schema.get("const").map(std::slice::from_ref).or(schema["enum"].as_array().map(Vec::as_slice));
         if let Some(values) = listed {
-            let options: Vec<_> = values.iter().filter_map(Value::as_str).map(|v| literal(&format!("{v}{closer}"))).collect();
+            let options: Vec<_> =
+                values.iter().filter_map(Value::as_str).map(|v| literal(&format!("{v}{closer}"))).collect();
             return self.rule(&options.join(" | "));
         }
         let least = schema["minLength"].as_u64().unwrap_or(0);
@@ -66,7 +67,8 @@ impl Rules {
         // `first` matches the fields from here on when none came before, and `later` when one did.
         let (mut first, mut later) = (literal(""), literal(""));
         for (field, required) in fields.iter().rev() {
-            first = self.rule(&if *required { format!("{field} {later}") } else { format!("{field} {later} | {first}") });
+            first =
+                self.rule(&if *required { format!("{field} {later}") } else { format!("{field} {later} | {first}") });
             later = self.rule(&format!("({separator} {field}){} {later}", if *required { "" } else { "?" }));
         }
         first

@@ -53,9 +53,12 @@ pub fn grammar(tools: &[ToolSpec], offer: &Offer) -> String {
             opening => format!("{} /.*/", literal(opening)),
         };
         // A model that wants a call which is not on offer would write a near miss of one.
-        let verbs: Vec<_> = tools.iter().filter_map(|tool| tool.name.split('_').find(|word| !word.is_empty())).map(literal).collect();
+        let verbs: Vec<_> =
+            tools.iter().filter_map(|tool| tool.name.split('_').find(|word| !word.is_empty())).map(literal).collect();
         let verbs = verbs.join(" | ");
-        options.push(rules.terminal(&format!("({prose}) & ~(/((?s:.*)\\n)?\\s*/ ({calls}) /(?s:.*)/) & ~(({verbs}) /(?s:.*)/)")));
+        options.push(
+            rules.terminal(&format!("({prose}) & ~(/((?s:.*)\\n)?\\s*/ ({calls}) /(?s:.*)/) & ~(({verbs}) /(?s:.*)/)")),
+        );
     }
     rules.finish(&options)
 }
@@ -89,7 +92,8 @@ pub fn write(call: &ToolCall, tools: &[ToolSpec]) -> String {
     let tool = tools.iter().find(|tool| tool.name == call.name);
     let required: Vec<_> = tool.iter().flat_map(|tool| tool.parameters()).filter(|p| p.2).map(|p| p.0).collect();
     let by_position = required.iter().map(|name| python_json(&call.arguments[name]));
-    let others = call.arguments.as_object().into_iter().flatten().filter(|(name, _)| !required.contains(&name.as_str()));
+    let others =
+        call.arguments.as_object().into_iter().flatten().filter(|(name, _)| !required.contains(&name.as_str()));
     let all: Vec<_> = by_position.chain(others.map(|(name, value)| format!("{name}={}", python_json(value)))).collect();
     format!("{}({})", call.name, all.join(", "))
 }

@@ -3,7 +3,8 @@
 use super::grammar::literal;
 use super::{Dialect, PLAIN, Thinking, leading_json};
 
-const OPENERS: [&str; 3] = [" to=functions.", "<|channel|>commentary to=functions.", "<|channel|>analysis to=functions."];
+const OPENERS: [&str; 3] =
+    [" to=functions.", "<|channel|>commentary to=functions.", "<|channel|>analysis to=functions."];
 
 pub const DIALECT: Dialect = Dialect {
     openers: |_| OPENERS.map(String::from).into(),

@@ -7,9 +7,7 @@ use crate::config::DialectName;
 use crate::protocol::{Message, Role, ToolCall, ToolSpec};
 
 pub fn tools_for_template(dialect: DialectName, tools: &[ToolSpec]) -> Vec<Value> {
-    let describe = |tool: &ToolSpec| {
-        json!({ "type": "function", "function": { "name": tool.name, "description": tool.description, "parameters": tool.schema } })
-    };
+    let describe = |tool: &ToolSpec| json!({ "type": "function", "function": { "name": tool.name, "description": tool.description, "parameters": tool.schema } });
     tools.iter().filter(|_| dialect != DialectName::Guided).map(describe).collect()
 }
 
@@ -23,7 +21,8 @@ pub fn for_template(dialect: DialectName, messages: &[Message], tools: &[ToolSpe
             }
             (Role::Assistant, DialectName::Guided) => {
                 let calls = message.calls.iter().map(|call| guided::write(call, tools));
-                let lines: Vec<_> = [message.content.clone()].into_iter().chain(calls).filter(|l| !l.is_empty()).collect();
+                let lines: Vec<_> =
+                    [message.content.clone()].into_iter().chain(calls).filter(|l| !l.is_empty()).collect();
                 say(&mut out, Role::Assistant, lines.join("\n"));
             }
             // A result is written along with the message that called for it.

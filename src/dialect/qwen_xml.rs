@@ -32,7 +32,8 @@ fn grammar(tool: &ToolSpec, rules: &mut Rules) -> String {
 }
 
 fn read(text: &str, tools: &[ToolSpec]) -> Option<(Vec<Call>, usize)> {
-    let (name, mut rest) = text.strip_prefix("<tool_call>")?.trim_start().strip_prefix("<function=")?.split_once('>')?;
+    let (name, mut rest) =
+        text.strip_prefix("<tool_call>")?.trim_start().strip_prefix("<function=")?.split_once('>')?;
     let mut arguments = Map::new();
     while let Some(next) = rest.trim_start().strip_prefix("<parameter=") {
         let (key, body) = next.split_once('>')?;

@@ -59,7 +59,9 @@ impl<'a> Scanner<'a> {
                 out.calls.extend(calls);
                 rest = &rest[length..];
                 // What follows a call may be its closing tag, half written.
-                if !finished && "</tool_call>".starts_with(rest.trim_start()) || !finished && "<tool_call|>".starts_with(rest) {
+                if !finished && "</tool_call>".starts_with(rest.trim_start())
+                    || !finished && "<tool_call|>".starts_with(rest)
+                {
                     break;
                 }
             } else if let Some(after) = framing().find_map(|marker| rest.strip_prefix(marker)) {
@@ -106,7 +108,9 @@ impl<'a> Scanner<'a> {
     fn take_bare_json(&self, finished: bool, out: &mut Scanned) {
         if finished {
             let known = |(name, _): &Call| self.tools.iter().any(|tool| tool.name == *name);
-            if let Some(calls) = json_calls::bare(&out.text).filter(|calls| !calls.is_empty() && calls.iter().all(known)) {
+            if let Some(calls) =
+                json_calls::bare(&out.text).filter(|calls| !calls.is_empty() && calls.iter().all(known))
+            {
                 out.calls.extend(calls);
                 out.text.clear();
             }

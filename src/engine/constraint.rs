@@ -27,7 +27,8 @@ impl TokenizerEnv for Vocabulary {
 
     fn tokenize_bytes(&self, bytes: &[u8]) -> Vec<TokenId> {
         let Some(tokenizer) = &self.canonical else { return self.trie.greedy_tokenize(bytes) };
-        let encode = |text: &str| tokenizer.encode(&tokenizer.defuse(text)).iter().map(|token| token.0 as TokenId).collect();
+        let encode =
+            |text: &str| tokenizer.encode(&tokenizer.defuse(text)).iter().map(|token| token.0 as TokenId).collect();
         self.trie.tokenize_with_greedy_fallback(bytes, encode)
     }
 
@@ -47,11 +48,13 @@ impl Grammars {
         // A dialect's markers count as their text. No other control token can match any text.
         let word = |token| {
             let piece = tokenizer.piece(token);
-            let special = vocab.is_eog(token) || vocab.is_control(token) && !markers.iter().any(|marker| marker.as_bytes() == piece);
+            let special = vocab.is_eog(token)
+                || vocab.is_control(token) && !markers.iter().any(|marker| marker.as_bytes() == piece);
             if special { [&[TokTrie::SPECIAL_TOKEN_MARKER], piece].concat() } else { piece.to_vec() }
         };
         let words: Vec<_> = vocab.tokens().map(word).collect();
-        let ends: Vec<_> = vocab.tokens().filter(|token| vocab.is_eog(*token)).map(|token| token.0 as TokenId).collect();
+        let ends: Vec<_> =
+            vocab.tokens().filter(|token| vocab.is_eog(*token)).map(|token| token.0 as TokenId).collect();
         anyhow::ensure!(!ends.is_empty(), "This model has no token that ends a reply. Choose a chat model.");
         let trie = TokTrie::from(&TokRxInfo::new(words.len() as u32, ends[0]), &words).with_eos_tokens(&ends);
         let canonical = (markers.is_empty() && vocab.vocab_type() == VocabType::BPE).then(|| tokenizer.clone());
@@ -74,8 +77,11 @@ impl Grammars {
             let loosen = |tool: &ToolSpec| {
                 let mut tool = tool.clone();
                 if self.compile(dialect::call_grammar(self.dialect, std::slice::from_ref(&tool))).is_err() {
-                    let plain = |schema: &serde_json::Value| if schema["type"] == "string" { json!({ "type": "string" }) } else { json!({}) };
-                    let properties: serde_json::Map<_, _> = tool.parameters().map(|(name, schema, _)| (name.to_owned(), plain(schema))).collect();
+                    let plain = |schema: &serde_json::Value| {
+                        if schema["type"] == "string" { json!({ "type": "string" }) } else { json!({}) }
+                    };
+                    let properties: serde_json::Map<_, _> =
+                        tool.parameters().map(|(name, schema, _)| (name.to_owned(), plain(schema))).collect();
                     let required: Vec<_> = tool.parameters().filter(|p| p.2).map(|p| p.0).collect();
                     tool.schema = json!({ "type": "object", "properties": properties, "required": required });
                 }

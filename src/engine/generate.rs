@@ -43,7 +43,8 @@ impl Stream<'_> {
         self.raw.reserve(3 * bytes.len() + 8);
         let _ = self.decoder.decode_to_string(bytes, &mut self.raw, false);
         let scanned = self.scanner.scan(&self.raw, finished);
-        let parts: [(&str, fn(String) -> Event); 2] = [(&scanned.thinking, Event::Thinking), (&scanned.text, Event::Text)];
+        let parts: [(&str, fn(String) -> Event); 2] =
+            [(&scanned.thinking, Event::Thinking), (&scanned.text, Event::Text)];
         for ((text, event), shown) in parts.into_iter().zip(&mut self.shown) {
             if let Some(new) = text.get(*shown..).filter(|new| !new.is_empty()) {
                 sink(event(new.to_owned()));
@@ -61,7 +62,8 @@ impl Generation<'_> {
         let scanner = Scanner::new(dialect, &request.tools, self.prompt);
         let decoder = encoding_rs::UTF_8.new_decoder_without_bom_handling();
         let mut stream = Stream { scanner, decoder, raw: String::new(), shown: [0; 2] };
-        let sampling = Sampling { temperature: request.temperature.map(f64::from), ..Sampling::default() }.or(self.launch.sampling);
+        let sampling = Sampling { temperature: request.temperature.map(f64::from), ..Sampling::default() }
+            .or(self.launch.sampling);
         let mut sampler = sampler(&sampling, vocab.n_tokens());
         let (began, start) = (Instant::now(), lane.tokens().len());
         let budget = request.max_tokens.min(lane.window - start);
@@ -107,7 +109,9 @@ impl Generation<'_> {
                 }
                 Phase::Thinking if matcher.is_none() => {
                     thought += next.len();
-                    if let Some(tags) = dialect.thinking.as_ref().filter(|_| thought >= thinking_budget || is_looping(&written, 1)) {
+                    if let Some(tags) =
+                        dialect.thinking.as_ref().filter(|_| thought >= thinking_budget || is_looping(&written, 1))
+                    {
                         forced = self.tokenizer.encode(tags.cut_off);
                     }
                 }
@@ -149,8 +153,14 @@ fn sampler(sampling: &Sampling, vocabulary: i32) -> LlamaSampler {
 
 fn sample(logits: &[f32], sampler: &mut LlamaSampler, matcher: Option<&mut Matcher>) -> Result<LlamaToken> {
     let mask = matcher.map(Matcher::compute_mask_or_eos).transpose()?;
-    let allowed = |(id, logit): &(usize, &f32)| logit.is_finite() && mask.as_ref().is_none_or(|mask| mask.is_allowed(*id as u32));
-    let candidates: Vec<_> = logits.iter().enumerate().filter(allowed).map(|(id, logit)| LlamaTokenData::new(LlamaToken(id as i32), *logit, 0.0)).collect();
+    let allowed =
+        |(id, logit): &(usize, &f32)| logit.is_finite() && mask.as_ref().is_none_or(|mask| mask.is_allowed(*id as u32));
+    let candidates: Vec<_> = logits
+        .iter()
+        .enumerate()
+        .filter(allowed)
+        .map(|(id, logit)| LlamaTokenData::new(LlamaToken(id as i32), *logit, 0.0))
+        .collect();
     let broken = "The model gave no usable token, so its file may be damaged. Pull or copy it again";
     anyhow::ensure!(!candidates.is_empty(), broken);
     LlamaTokenDataArray::new(candidates, false).with_sampler(sampler).selected_token().context(broken)
@@ -159,6 +169,9 @@ fn sample(logits: &[f32], sampler: &mut LlamaSampler, matcher: Option<&mut Match
 fn is_looping(tokens: &[LlamaToken], patience: usize) -> bool {
     (1..=LONGEST_PHRASE).any(|period| {
         let span = patience * LOOP_TOKENS.max(period * LOOP_REPEATS);
-        tokens.len().checked_sub(span).is_some_and(|from| tokens[from..tokens.len() - period] == tokens[from + period..])
+        tokens
+            .len()
+            .checked_sub(span)
+            .is_some_and(|from| tokens[from..tokens.len() - period] == tokens[from + period..])
     })
 }

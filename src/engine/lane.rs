@@ -55,7 +55,11 @@ impl<'m> Lane<'m> {
 
     /// Decodes `tokens` after those held. llama.cpp aborts on an oversized batch, so they are split.
     pub fn feed(&mut self, tokens: &[LlamaToken]) -> Result<()> {
-        ensure!(self.tokens.len() + tokens.len() <= self.window, "The window of {} tokens is full. Raise --ctx.", self.window);
+        ensure!(
+            self.tokens.len() + tokens.len() <= self.window,
+            "The window of {} tokens is full. Raise --ctx.",
+            self.window
+        );
         for chunk in tokens.chunks(self.batch) {
             let mut batch = LlamaBatch::new(chunk.len(), 1);
             for (index, token) in chunk.iter().enumerate() {
@@ -63,7 +67,10 @@ impl<'m> Lane<'m> {
             }
             if let Err(error) = self.context.decode(&mut batch) {
                 self.clear();
-                return Err(anyhow!("The model failed to run ({error}; {}). Try a smaller --ctx.", crate::llama::take_errors()));
+                return Err(anyhow!(
+                    "The model failed to run ({error}; {}). Try a smaller --ctx.",
+                    crate::llama::take_errors()
+                ));
             }
             self.tokens.extend(chunk);
             self.last = chunk.len() as i32 - 1;
@@ -103,7 +110,8 @@ impl<'m> Lane<'m> {
         }
         let restored = self.checkpoints.last().and_then(|checkpoint| {
             // SAFETY: llama.cpp wrote these bytes for a context with this model and these settings.
-            let done = unsafe { self.context.state_seq_set_data_ext(&checkpoint.data, 0, LlamaStateSeqFlags::PARTIAL_ONLY) };
+            let done =
+                unsafe { self.context.state_seq_set_data_ext(&checkpoint.data, 0, LlamaStateSeqFlags::PARTIAL_ONLY) };
             done.then_some(checkpoint.at)
         });
         if !restored.is_some_and(|at| self.cut(at)) {
@@ -126,7 +134,11 @@ impl<'m> Lane<'m> {
         if self.checkpoints.len() > 1 + KEPT_CHECKPOINTS {
             self.checkpoints.remove(1);
         }
-        self.checkpoints.push(Checkpoint { at: self.tokens.len(), data: self.data(LlamaStateSeqFlags::PARTIAL_ONLY), lasting });
+        self.checkpoints.push(Checkpoint {
+            at: self.tokens.len(),
+            data: self.data(LlamaStateSeqFlags::PARTIAL_ONLY),
+            lasting,
+        });
     }
 
     fn data(&self, flags: LlamaStateSeqFlags) -> Vec<u8> {
@@ -161,7 +173,11 @@ impl<'m> Lane<'m> {
             return false;
         }
         self.tokens = state.tokens;
-        self.checkpoints = state.checkpoints.into_iter().map(|(at, data)| Checkpoint { at, data: data.to_vec(), lasting: true }).collect();
+        self.checkpoints = state
+            .checkpoints
+            .into_iter()
+            .map(|(at, data)| Checkpoint { at, data: data.to_vec(), lasting: true })
+            .collect();
         true
     }
 }

@@ -25,14 +25,19 @@ pub fn model(launch: &Launch) -> Result<LlamaModel> {
             SplitMode::Row => LlamaSplitMode::Row,
         });
         if !settings.tensor_split.is_empty() {
-            params = params.with_tensor_split(&settings.tensor_split).context("engine.tensor_split needs one share for each GPU")?;
+            params = params
+                .with_tensor_split(&settings.tensor_split)
+                .context("engine.tensor_split needs one share for each GPU")?;
         }
     }
     LlamaModel::load_from_file(llama::backend()?, &launch.path, &params).map_err(|error| {
         let (path, cause) = (launch.path.display(), llama::take_errors());
         match cause.split("; ").find(|line| line.contains("unknown model architecture")) {
             Some(line) => anyhow!("{path} needs a newer Hestia ({line}). Upgrade, or choose another model."),
-            None => anyhow!("{path} did not load: {}. Pull or copy it again.", if cause.is_empty() { error.to_string() } else { cause }),
+            None => anyhow!(
+                "{path} did not load: {}. Pull or copy it again.",
+                if cause.is_empty() { error.to_string() } else { cause }
+            ),
         }
     })
 }
@@ -51,7 +56,9 @@ pub fn context<'m>(model: &'m LlamaModel, launch: &Launch, window: u32) -> Resul
         .with_n_ubatch(launch.batch)
         .with_n_threads(launch.threads as i32)
         .with_n_threads_batch(launch.threads as i32)
-        .with_flash_attention_policy(settings.flash_attention.map_or(llama_cpp_sys_2::LLAMA_FLASH_ATTN_TYPE_AUTO, i32::from))
+        .with_flash_attention_policy(
+            settings.flash_attention.map_or(llama_cpp_sys_2::LLAMA_FLASH_ATTN_TYPE_AUTO, i32::from),
+        )
         .with_type_k(cache(settings.cache_type_k))
         .with_type_v(cache(settings.cache_type_v))
         .with_swa_full(false)
@@ -67,5 +74,7 @@ pub fn context<'m>(model: &'m LlamaModel, launch: &Launch, window: u32) -> Resul
         .with_rope_freq_base(settings.rope_freq_base.unwrap_or(0.0))
         .with_yarn_orig_ctx(settings.yarn_original_context.unwrap_or(0));
     let context = model.new_context(llama::backend()?, params);
-    context.map_err(|_| anyhow!("A window of {window} tokens could not be set up: {}. Try a smaller --ctx.", llama::take_errors()))
+    context.map_err(|_| {
+        anyhow!("A window of {window} tokens could not be set up: {}. Try a smaller --ctx.", llama::take_errors())
+    })
 }

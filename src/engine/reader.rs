@@ -52,17 +52,22 @@ impl Reader<'_> {
         let began = Instant::now();
         self.snapshots.poll();
         if let Some(cause) = self.snapshots.failure.take() {
-            sink(Event::Notice(format!("The prompt cache could not be saved, so the next start will be slower: {cause}")));
+            sink(Event::Notice(format!(
+                "The prompt cache could not be saved, so the next start will be slower: {cause}"
+            )));
         }
         let mut tokens = self.reuse(lane, reading.tokens);
         let prefixes = reading.prefixes.iter().rev().map(|length| self.snapshots.of_prefix(&reading.tokens[..*length]));
         for path in reading.session.map(|session| self.snapshots.of_session(session)).into_iter().chain(prefixes) {
             let Some(saved) = self.snapshots.open(&path) else { continue };
-            let worth = |held: Vec<_>| self.tokenizer.align(&held, reading.tokens).1 >= lane.tokens().len() + WORTH_LOADING;
+            let worth =
+                |held: Vec<_>| self.tokenizer.align(&held, reading.tokens).1 >= lane.tokens().len() + WORTH_LOADING;
             if saved.tokens().is_none_or(worth) {
                 if !saved.state().is_some_and(|state| lane.restore(state)) {
                     saved.discard();
-                    sink(Event::Notice("A saved prompt cache could not be used, so the text is being read again.".into()));
+                    sink(Event::Notice(
+                        "A saved prompt cache could not be used, so the text is being read again.".into(),
+                    ));
                 }
                 tokens = self.reuse(lane, reading.tokens);
             }
@@ -87,6 +92,11 @@ impl Reader<'_> {
             }
         }
         sink(Event::Reading { done: tokens.len() - cached, total: tokens.len() - cached });
-        Ok(Some(Usage { prompt_tokens: tokens.len(), cached_tokens: cached, prefill: began.elapsed(), ..Usage::default() }))
+        Ok(Some(Usage {
+            prompt_tokens: tokens.len(),
+            cached_tokens: cached,
+            prefill: began.elapsed(),
+            ..Usage::default()
+        }))
     }
 }

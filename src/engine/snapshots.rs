@@ -58,9 +58,16 @@ impl Snapshots {
         let (file, settings) = (launch.path.metadata()?, &launch.engine);
         let identity = (FORMAT, launch.path.canonicalize()?, file.len(), file.modified()?, launch.gpu_layers > 0);
         let cache = (settings.cache_type_k, settings.cache_type_v, settings.flash_attention);
-        let rope = (settings.rope_scaling, settings.rope_scale, settings.rope_freq_base, settings.yarn_original_context);
+        let rope =
+            (settings.rope_scaling, settings.rope_scale, settings.rope_freq_base, settings.yarn_original_context);
         let key = xxh3_64(format!("{identity:?}{cache:?}{rope:?}").as_bytes());
-        Ok(Self { folder: launch.snapshots.clone(), key, limit: settings.disk_cache_mb * 1_000_000, writer: None, failure: None })
+        Ok(Self {
+            folder: launch.snapshots.clone(),
+            key,
+            limit: settings.disk_cache_mb * 1_000_000,
+            writer: None,
+            failure: None,
+        })
     }
 
     pub fn of_prefix(&self, tokens: &[LlamaToken]) -> PathBuf {
@@ -136,7 +143,9 @@ fn write(folder: &Path, path: &Path, state: &State<Vec<u8>>, limit: u64) -> Resu
 fn evict(folder: &Path, room: u64) -> Result<()> {
     let mut files = Vec::new();
     for entry in std::fs::read_dir(folder)?.flatten() {
-        let Ok((used, length)) = entry.metadata().and_then(|facts| Ok((facts.modified()?, facts.len()))) else { continue };
+        let Ok((used, length)) = entry.metadata().and_then(|facts| Ok((facts.modified()?, facts.len()))) else {
+            continue;
+        };
         if entry.path().extension().is_some_and(|end| end == "kv") {
             files.push((used, length, entry.path()));
         } else if used.elapsed().is_ok_and(|age| age > Duration::from_secs(600)) {
@@ -165,7 +174,14 @@ fn section<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
 impl Saved {
     /// Read without the checksum, to judge whether the rest is worth reading.
     pub fn tokens(&self) -> Option<Vec<LlamaToken>> {
-        Some(section(&mut &self.bytes[..])?.as_chunks().0.iter().map(|bytes| LlamaToken(i32::from_le_bytes(*bytes))).collect())
+        Some(
+            section(&mut &self.bytes[..])?
+                .as_chunks()
+                .0
+                .iter()
+                .map(|bytes| LlamaToken(i32::from_le_bytes(*bytes)))
+                .collect(),
+        )
     }
 
     pub fn state(&self) -> Option<State<&[u8]>> {

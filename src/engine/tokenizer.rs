@@ -62,7 +62,9 @@ impl Tokenizer {
         match value {
             Value::String(text) => self.defuse(&text).into(),
             Value::Array(items) => items.into_iter().map(|item| self.defuse_json(item)).collect(),
-            Value::Object(fields) => fields.into_iter().map(|(key, value)| (self.defuse(&key), self.defuse_json(value))).collect(),
+            Value::Object(fields) => {
+                fields.into_iter().map(|(key, value)| (self.defuse(&key), self.defuse_json(value))).collect()
+            }
             other => other,
         }
     }

@@ -73,7 +73,8 @@ struct Worker<'a> {
 impl Worker<'_> {
     fn render(&self, messages: &[Message], request: &Request) -> Result<String> {
         let (name, tokenizer) = (self.launch.dialect, self.reader.tokenizer);
-        let defuse = |values: Vec<Value>| values.into_iter().map(|value| tokenizer.defuse_json(value)).collect::<Vec<_>>();
+        let defuse =
+            |values: Vec<Value>| values.into_iter().map(|value| tokenizer.defuse_json(value)).collect::<Vec<_>>();
         let messages = defuse(dialect::for_template(name, messages, &request.tools));
         let thinking = self.launch.thinking_tokens > 0 && name != DialectName::Guided && !request.offer.must_call;
         self.template.render(&messages, &defuse(dialect::tools_for_template(name, &request.tools)), thinking)
@@ -111,9 +112,14 @@ impl Worker<'_> {
         let usage = self.read(request, &tokenizer.encode_prompt(&prompt), sink)?;
         self.unsaved = request.session.clone();
         let Some(usage) = usage else {
-            return Ok(Reply { message: Message::new(Role::Assistant, ""), finish: Finish::Cancelled, ..Reply::default() });
+            return Ok(Reply {
+                message: Message::new(Role::Assistant, ""),
+                finish: Finish::Cancelled,
+                ..Reply::default()
+            });
         };
-        let generation = Generation { launch: self.launch, tokenizer, grammars: &self.grammars, request, prompt: &prompt };
+        let generation =
+            Generation { launch: self.launch, tokenizer, grammars: &self.grammars, request, prompt: &prompt };
         generation.run(&mut self.conversation, matcher, usage, sink)
     }
 
@@ -136,14 +142,23 @@ impl Worker<'_> {
         let spell = |option: &String| encode(format!("{}{}{option}", question.examples, question.case));
         let options: Vec<_> = question.options.iter().map(spell).collect();
         let longest = options.iter().map(Vec::len).max().unwrap_or(0);
-        ensure!(longest <= lane.window, "The routing examples are {longest} tokens long, and {} fit. Shorten prompts/routes.toml.", lane.window);
+        ensure!(
+            longest <= lane.window,
+            "The routing examples are {longest} tokens long, and {} fit. Shorten prompts/routes.toml.",
+            lane.window
+        );
         let examples = encode(question.examples.clone());
         let mut shares = vec![1.0; options.len()];
         let mut groups = vec![(0..options.len()).collect::<Vec<_>>()];
         while let Some(group) = groups.pop() {
             let [first, others @ ..] = &group[..] else { continue };
-            let Some(fork) = others.iter().map(|other| shared_length(&options[*first], &options[*other])).min() else { continue };
-            ensure!(fork > 0 && group.iter().all(|index| options[*index].len() > fork), "One option is the start of another");
+            let Some(fork) = others.iter().map(|other| shared_length(&options[*first], &options[*other])).min() else {
+                continue;
+            };
+            ensure!(
+                fork > 0 && group.iter().all(|index| options[*index].len() > fork),
+                "One option is the start of another"
+            );
             let tokens = &options[*first][..fork];
             let reading = Reading { tokens, prefixes: &[shared_length(&examples, tokens)], ..Reading::default() };
             if self.reader.read(lane, &reading, &question.cancel, sink)?.is_none() {

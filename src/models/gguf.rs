@@ -27,7 +27,11 @@ impl Header {
     pub fn read(path: &Path) -> Result<Self> {
         let parts = parts(path);
         if let Some(missing) = parts.iter().find(|part| parts.len() > 1 && !part.exists()) {
-            bail!("{} is missing: the model is split into {} files. Pull or copy it again.", missing.display(), parts.len());
+            bail!(
+                "{} is missing: the model is split into {} files. Pull or copy it again.",
+                missing.display(),
+                parts.len()
+            );
         }
         let mut header = read_part(&parts[0])?;
         for part in &parts[1..] {
@@ -56,10 +60,15 @@ impl Header {
 
 /// Every file of the model that `path` is a part of, the first one first.
 pub fn parts(path: &Path) -> Vec<PathBuf> {
-    static SPLIT: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^(.*)-[0-9]{5}-of-([0-9]{5})\.gguf$").expect("a fixed pattern"));
+    static SPLIT: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"^(.*)-[0-9]{5}-of-([0-9]{5})\.gguf$").expect("a fixed pattern"));
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let Some((_, [stem, total])) = SPLIT.captures(&name).map(|found| found.extract()) else { return vec![path.to_owned()] };
-    (1..=total.parse().unwrap_or(1).max(1)).map(|n: u32| path.with_file_name(format!("{stem}-{n:05}-of-{total}.gguf"))).collect()
+    let Some((_, [stem, total])) = SPLIT.captures(&name).map(|found| found.extract()) else {
+        return vec![path.to_owned()];
+    };
+    (1..=total.parse().unwrap_or(1).max(1))
+        .map(|n: u32| path.with_file_name(format!("{stem}-{n:05}-of-{total}.gguf")))
+        .collect()
 }
 
 fn read_part(path: &Path) -> Result<Header> {
@@ -70,7 +79,10 @@ fn read_part(path: &Path) -> Result<Header> {
     let mut reader = Reader { file: BufReader::new(file), length };
     let mut start = Vec::new();
     reader.file.by_ref().take(24).read_to_end(&mut start)?;
-    ensure!(!start.starts_with(b"version https://git-lfs"), "{name} is a Git LFS pointer, not the model. Run `git lfs pull` beside it.");
+    ensure!(
+        !start.starts_with(b"version https://git-lfs"),
+        "{name} is a Git LFS pointer, not the model. Run `git lfs pull` beside it."
+    );
     ensure!(start.starts_with(b"GGUF"), "{name} is not a GGUF file. For safetensors, use `hestia model import`.");
     reader.file.seek(io::SeekFrom::Start(4))?;
     let (header, expected) = reader.header().map_err(|error| match error.downcast_ref::<io::Error>() {
@@ -79,7 +91,12 @@ fn read_part(path: &Path) -> Result<Header> {
         }
         _ => anyhow!("{name} cannot be read: {error}. Pull or copy it again."),
     })?;
-    ensure!(length >= expected, "{name} is cut off: {} of {} are on disk. Pull or copy it again.", size(length), size(expected));
+    ensure!(
+        length >= expected,
+        "{name} is cut off: {} of {} are on disk. Pull or copy it again.",
+        size(length),
+        size(expected)
+    );
     Ok(header)
 }
 
@@ -125,7 +142,11 @@ impl Reader {
                 let (kind, count) = (self.u32()?, self.u64()?);
                 ensure!(kind != 9 && count <= 1 << 26, "its header is damaged");
                 let mut items = (0..count).map(|_| self.value(kind));
-                if count <= KEPT_ITEMS { items.collect::<Result<_>>()? } else { items.try_for_each(|item| item.map(drop)).map(|()| count)?.into() }
+                if count <= KEPT_ITEMS {
+                    items.collect::<Result<_>>()?
+                } else {
+                    items.try_for_each(|item| item.map(drop)).map(|()| count)?.into()
+                }
             }
             10 => self.u64()?.into(),
             11 => i64::from_le_bytes(self.bytes()?).into(),
@@ -155,9 +176,13 @@ impl Reader {
             let bytes = bytes.with_context(|| format!("{name} has type {kind}, which this version of Hestia lacks"))?;
             weight_bytes = offset.saturating_add(bytes).max(weight_bytes);
         }
-        let alignment = metadata.get("general.alignment").and_then(Value::as_u64).unwrap_or(ALIGNMENT).clamp(1, 1 << 20);
+        let alignment =
+            metadata.get("general.alignment").and_then(Value::as_u64).unwrap_or(ALIGNMENT).clamp(1, 1 << 20);
         let start = self.file.stream_position()?.next_multiple_of(alignment);
-        Ok((Header { metadata, weight_bytes }, if tensors == 0 { self.length } else { start.saturating_add(weight_bytes) }))
+        Ok((
+            Header { metadata, weight_bytes },
+            if tensors == 0 { self.length } else { start.saturating_add(weight_bytes) },
+        ))
     }
 }
 
@@ -198,8 +223,16 @@ pub fn write(
     mut data: impl FnMut(usize, &mut dyn Write) -> Result<()>,
 ) -> Result<()> {
     let string = |text: &str| [&(text.len() as u64).to_le_bytes(), text.as_bytes()].concat();
-    let array = |kind: u32, count: usize, items: Vec<u8>| (9, [&kind.to_le_bytes()[..], &(count as u64).to_le_bytes(), &items].concat());
-    let mut head = [&b"GGUF"[..], &3u32.to_le_bytes(), &(tensors.len() as u64).to_le_bytes(), &(fields.len() as u64).to_le_bytes()].concat();
+    let array = |kind: u32, count: usize, items: Vec<u8>| {
+        (9, [&kind.to_le_bytes()[..], &(count as u64).to_le_bytes(), &items].concat())
+    };
+    let mut head = [
+        &b"GGUF"[..],
+        &3u32.to_le_bytes(),
+        &(tensors.len() as u64).to_le_bytes(),
+        &(fields.len() as u64).to_le_bytes(),
+    ]
+    .concat();
     for (key, field) in fields {
         let (kind, bytes): (u32, Vec<u8>) = match field {
             Field::U32(value) => (4, value.to_le_bytes().into()),

@@ -67,11 +67,16 @@ impl Hub {
         for _ in 0..MAX_LISTING_PAGES {
             let response = self.get(repository, &url, 0)?;
             let links = response.headers().get("link").and_then(|value| value.to_str().ok()).unwrap_or("");
-            let next = links.split(',').find(|link| link.contains("rel=\"next\"")).and_then(|link| link.split(['<', '>']).nth(1));
+            let next = links
+                .split(',')
+                .find(|link| link.contains("rel=\"next\""))
+                .and_then(|link| link.split(['<', '>']).nth(1));
             // Only the query is taken from the link, so that the token goes to no other host.
             let next = next.and_then(|link| link.split_once('?')).map(|(_, query)| query.to_owned());
             let page: Vec<RemoteFile> = serde_json::from_reader(std::io::BufReader::new(response.take(1 << 26)))
-                .with_context(|| format!("{} did not answer with a file list. Check HF_ENDPOINT and any proxy", self.url))?;
+                .with_context(|| {
+                    format!("{} did not answer with a file list. Check HF_ENDPOINT and any proxy", self.url)
+                })?;
             files.extend(page);
             let Some(query) = next else { return Ok(files) };
             url = format!("{}/api/models/{repository}/tree/main?{query}", self.url);
@@ -124,7 +129,9 @@ impl Hub {
         while done < file.size {
             let length = body.read(&mut buffer)?;
             ensure!(length > 0, "the connection closed early");
-            partial.write_all(&buffer[..length]).context("Cannot write it. Free some disk space, or set HESTIA_MODELS to another disk")?;
+            partial
+                .write_all(&buffer[..length])
+                .context("Cannot write it. Free some disk space, or set HESTIA_MODELS to another disk")?;
             done += length as u64;
             sink(Event::Transfer { label: file.path.clone(), done, total: file.size });
         }

@@ -54,7 +54,8 @@ impl Machine {
                         let rows = statistics.lines().filter_map(|line| line.split_once(' '));
                         rows.filter(|(name, _)| names.contains(name)).filter_map(|(_, value)| number(value)).sum()
                     };
-                    let cache = sum(["active_file", "inactive_file"]).max(sum(["total_active_file", "total_inactive_file"]));
+                    let cache =
+                        sum(["active_file", "inactive_file"]).max(sum(["total_active_file", "total_inactive_file"]));
                     let used = either("memory.current", "memory.usage_in_bytes").unwrap_or(0).saturating_sub(cache);
                     self.free_memory = self.free_memory.min(limit.saturating_sub(used));
                 }

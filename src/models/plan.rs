@@ -68,15 +68,20 @@ impl Shape {
             if heads == 0 || at("full_attention_interval", 0).is_some_and(|n| !nth(n)) {
                 continue;
             }
-            let slides = sliding_window > 0 && pattern[layer as usize].as_bool().unwrap_or(period.is_some_and(|n| !nth(n)));
+            let slides =
+                sliding_window > 0 && pattern[layer as usize].as_bool().unwrap_or(period.is_some_and(|n| !nth(n)));
             let mut bytes = 0.0;
-            for (key, kind) in [("attention.key_length", settings.cache_type_k), ("attention.value_length", settings.cache_type_v)] {
-                let length = at(&format!("{key}_swa"), layer).filter(|_| slides).or(at(key, layer)).unwrap_or(width / heads);
+            for (key, kind) in
+                [("attention.key_length", settings.cache_type_k), ("attention.value_length", settings.cache_type_v)]
+            {
+                let length =
+                    at(&format!("{key}_swa"), layer).filter(|_| slides).or(at(key, layer)).unwrap_or(width / heads);
                 ensure!(
                     !kind.is_quantized() || length.is_multiple_of(32),
                     "This model's heads are {length} wide, and a quantized cache needs a multiple of 32. Set the cache types to f16."
                 );
-                bytes += (length * at("attention.head_count_kv", layer).unwrap_or(heads)) as f64 * kind.bytes_per_value();
+                bytes +=
+                    (length * at("attention.head_count_kv", layer).unwrap_or(heads)) as f64 * kind.bytes_per_value();
             }
             *(if slides { &mut shape.sliding } else { &mut shape.full }) += bytes as u64;
             shape.heads = shape.heads.max(heads);
@@ -87,7 +92,13 @@ impl Shape {
 
 impl Plan {
     /// `side_jobs` says whether a second, small context is needed beside the conversation's.
-    pub fn new(header: &Header, settings: &Engine, machine: &Machine, catalogue: &Catalogue, side_jobs: bool) -> Result<Self> {
+    pub fn new(
+        header: &Header,
+        settings: &Engine,
+        machine: &Machine,
+        catalogue: &Catalogue,
+        side_jobs: bool,
+    ) -> Result<Self> {
         let fact = |key: &str, most: u64| {
             let value = header.fact(key).as_u64().filter(|n| (1..=most).contains(n)).map(|n| n as u32);
             let architecture = header.architecture();
@@ -101,7 +112,10 @@ impl Plan {
             _ if settings.gpu_layers == Some(0) => &[][..],
             SplitMode::None if !machine.gpus.is_empty() => {
                 let index = usize::from(settings.main_gpu);
-                machine.gpus.get(index..=index).context("engine.main_gpu names a GPU that is not there. The first is 0")?
+                machine
+                    .gpus
+                    .get(index..=index)
+                    .context("engine.main_gpu names a GPU that is not there. The first is 0")?
             }
             _ => &machine.gpus[..],
         };
@@ -110,10 +124,16 @@ impl Plan {
         let batch = settings.batch.unwrap_or(if gpus.is_empty() { (32 * threads).clamp(64, 512) } else { 512 });
         let with_context = |context: u32| {
             let windows = [u64::from(context), if side_jobs { u64::from(SIDE_CONTEXT) } else { 0 }];
-            let kv = |tokens: &u64| shape.full.saturating_mul(*tokens) + shape.sliding * (*tokens).min(shape.sliding_window + u64::from(batch));
+            let kv = |tokens: &u64| {
+                shape.full.saturating_mul(*tokens)
+                    + shape.sliding * (*tokens).min(shape.sliding_window + u64::from(batch))
+            };
             let scores = if settings.flash_attention == Some(false) { 4 * shape.heads + 4 } else { 4 };
-            let buffers = |tokens: &u64| if *tokens == 0 { 0 } else { u64::from(batch) * (shape.per_batch_token + scores * tokens) };
-            let (kv_bytes, buffer_bytes) = (windows.iter().map(kv).sum::<u64>(), windows.iter().map(buffers).sum::<u64>());
+            let buffers = |tokens: &u64| {
+                if *tokens == 0 { 0 } else { u64::from(batch) * (shape.per_batch_token + scores * tokens) }
+            };
+            let (kv_bytes, buffer_bytes) =
+                (windows.iter().map(kv).sum::<u64>(), windows.iter().map(buffers).sum::<u64>());
             // The output counts as one more layer.
             let per_layer = (header.weight_bytes + kv_bytes).div_ceil(u64::from(layers) + 1).max(1);
             let room = (gpu_free.saturating_sub(buffer_bytes) / per_layer).min(u64::from(layers) + 1) as u32;
@@ -138,9 +158,20 @@ impl Plan {
             _ => "the model's full length".to_owned(),
         };
         let warnings = [
-            (plan.context > reach, format!("The window is longer than the {native_context} tokens that the model was trained on. Set engine.rope_scaling and engine.rope_scale, or answers will suffer past that.")),
-            (settings.cache_type_k != settings.cache_type_v, "The K and V caches have different types, which is slow on most GPUs.".to_owned()),
-            (settings.gpu_layers > Some(0) && gpus.is_empty(), "engine.gpu_layers is set, but this build finds no GPU.".to_owned()),
+            (
+                plan.context > reach,
+                format!(
+                    "The window is longer than the {native_context} tokens that the model was trained on. Set engine.rope_scaling and engine.rope_scale, or answers will suffer past that."
+                ),
+            ),
+            (
+                settings.cache_type_k != settings.cache_type_v,
+                "The K and V caches have different types, which is slow on most GPUs.".to_owned(),
+            ),
+            (
+                settings.gpu_layers > Some(0) && gpus.is_empty(),
+                "engine.gpu_layers is set, but this build finds no GPU.".to_owned(),
+            ),
         ];
         let names: Vec<_> = gpus.iter().map(|(name, _)| name.as_str()).collect();
         Ok(Self {
@@ -164,7 +195,8 @@ impl Plan {
 
     pub fn memory(&self) -> String {
         let total = self.weight_bytes + self.kv_bytes + self.buffer_bytes;
-        let [total, weights, kv, buffers, free] = [total, self.weight_bytes, self.kv_bytes, self.buffer_bytes, self.free_bytes].map(size);
+        let [total, weights, kv, buffers, free] =
+            [total, self.weight_bytes, self.kv_bytes, self.buffer_bytes, self.free_bytes].map(size);
         format!("{total} (weights {weights}, cache {kv}, buffers {buffers}) of {free} free")
     }
 }

@@ -26,7 +26,9 @@ impl Shelf {
         );
         let (best, fallback) = (&self.catalogue.best_for(machine).name, &self.catalogue.fallback);
         let (cores, memory) = (machine.cores, size(machine.free_memory + machine.gpu_memory()));
-        sink(Event::Notice(format!("No model is on disk. The best for {cores} cores and {memory} of free memory is {best}.")));
+        sink(Event::Notice(format!(
+            "No model is on disk. The best for {cores} cores and {memory} of free memory is {best}."
+        )));
         match self.pull(best, machine, sink) {
             Err(error) if error.is::<Refused>() && best != fallback => {
                 sink(Event::Notice(format!("The hub refused {best}, so Hestia is fetching {fallback} instead.")));
@@ -42,11 +44,15 @@ impl Shelf {
         }
         let source = self.source(name)?;
         let full = source.folder.join(file_name(&source, "F16"));
-        let offline = format!("{name} is not on disk, and Hestia is offline. Pull it when online, or give a GGUF file.");
+        let offline =
+            format!("{name} is not on disk, and Hestia is offline. Pull it when online, or give a GGUF file.");
         ensure!(full.exists() || !self.hub.net.offline, offline);
         let remote = if full.exists() { Vec::new() } else { self.hub.list(&source.repository)? };
-        let lock = std::fs::create_dir_all(&source.folder).and_then(|()| std::fs::File::create(source.folder.join(".lock")));
-        let lock = lock.with_context(|| format!("Cannot write in {}. Set HESTIA_MODELS to another folder", self.folder.display()))?;
+        let lock =
+            std::fs::create_dir_all(&source.folder).and_then(|()| std::fs::File::create(source.folder.join(".lock")));
+        let lock = lock.with_context(|| {
+            format!("Cannot write in {}. Set HESTIA_MODELS to another folder", self.folder.display())
+        })?;
         if lock.try_lock().is_err() {
             sink(Event::Notice(format!("Another Hestia is fetching {name}. Waiting for it.")));
             lock.lock()?;
@@ -58,7 +64,10 @@ impl Shelf {
             std::fs::remove_file(draft)?;
         }
         if let Some(entry) = &source.entry {
-            sink(Event::Notice(format!("Fetching {} from {} (licence: {}).", entry.name, entry.repository, entry.licence)));
+            sink(Event::Notice(format!(
+                "Fetching {} from {} (licence: {}).",
+                entry.name, entry.repository, entry.licence
+            )));
         }
         let path = if remote.iter().any(|file| is_model(Path::new(&file.path))) {
             self.pull_gguf(&source, &remote, sink)?
@@ -77,7 +86,13 @@ impl Shelf {
         };
         let listed = |part: &PathBuf| {
             let file = remote.iter().find(|file| Path::new(&file.path) == part);
-            file.with_context(|| format!("{} lacks {}, a part of this model. Choose another quantization", source.repository, part.display()))
+            file.with_context(|| {
+                format!(
+                    "{} lacks {}, a part of this model. Choose another quantization",
+                    source.repository,
+                    part.display()
+                )
+            })
         };
         let files = gguf::parts(first).iter().map(listed).collect::<Result<Vec<_>>>()?;
         self.download(source, &files, &source.folder, 0, sink)?;
@@ -88,20 +103,28 @@ impl Shelf {
     fn make_gguf(&self, source: &Source, remote: &[RemoteFile], machine: &Machine, sink: Sink) -> Result<PathBuf> {
         let quant = source.quants()[0];
         quantize::file_type(quant)?;
-        let (full, wanted) = (source.folder.join(file_name(source, "F16")), source.folder.join(file_name(source, quant)));
+        let (full, wanted) =
+            (source.folder.join(file_name(source, "F16")), source.folder.join(file_name(source, quant)));
         // Under this name the F16 is no model of its own, but a pull that is run again starts from it.
         let step = if full.exists() || quant == "F16" { full } else { source.folder.join("f16.step") };
         if !step.exists() {
             let files: Vec<_> = remote.iter().filter(|file| import::needs(&file.path)).collect();
-            let weights: u64 = files.iter().filter(|file| file.path.ends_with(".safetensors")).map(|file| file.size).sum();
-            ensure!(weights > 0, "{} has neither GGUF nor safetensors files. Choose another repository.", source.repository);
+            let weights: u64 =
+                files.iter().filter(|file| file.path.ends_with(".safetensors")).map(|file| file.size).sum();
+            ensure!(
+                weights > 0,
+                "{} has neither GGUF nor safetensors files. Choose another repository.",
+                source.repository
+            );
             let folder = source.folder.join("safetensors");
             self.download(source, &files, &folder, weights, sink)?;
             import(&folder, &step, sink)?;
             std::fs::remove_dir_all(folder)?;
         }
         if step != wanted {
-            sink(Event::Notice(format!("Quantizing to {quant}. This happens once, and takes a few minutes on a small machine.")));
+            sink(Event::Notice(format!(
+                "Quantizing to {quant}. This happens once, and takes a few minutes on a small machine."
+            )));
             quantize(&step, quant, &wanted, machine.cores)?;
             if !is_model(&step) {
                 std::fs::remove_file(step)?;
@@ -114,12 +137,19 @@ impl Shelf {
     fn download(&self, source: &Source, files: &[&RemoteFile], folder: &Path, extra: u64, sink: Sink) -> Result<()> {
         std::fs::create_dir_all(folder)?;
         let target = |file: &RemoteFile| folder.join(Path::new(&file.path).file_name().unwrap_or_default());
-        let held = |path: PathBuf| path.metadata().or_else(|_| path.with_added_extension("part").metadata()).map_or(0, |m| m.len());
+        let held = |path: PathBuf| {
+            path.metadata().or_else(|_| path.with_added_extension("part").metadata()).map_or(0, |m| m.len())
+        };
         let needed = extra + files.iter().map(|file| file.size.saturating_sub(held(target(file)))).sum::<u64>();
         let (real, disks) = (folder.canonicalize()?, sysinfo::Disks::new_with_refreshed_list());
         let disk = disks.iter().flatten().find(|disk| same_device(disk.mount_point(), &real));
         if let Some(free) = disk.map(sysinfo::Disk::available_space).filter(|free| *free < needed) {
-            bail!("{} needs {} of disk, and {} is free. Free some, or set HESTIA_MODELS to another disk.", source.name, size(needed), size(free));
+            bail!(
+                "{} needs {} of disk, and {} is free. Free some, or set HESTIA_MODELS to another disk.",
+                source.name,
+                size(needed),
+                size(free)
+            );
         }
         files.iter().try_for_each(|file| self.hub.download(&source.repository, file, &target(file), sink))
     }

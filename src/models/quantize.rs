@@ -61,7 +61,12 @@ pub fn quantize(input: &Path, quant: &str, output: &Path, threads: u32) -> Resul
         params.nthread = threads as i32;
         sys::llama_model_quantize(from.as_ptr(), to.as_ptr(), &params)
     };
-    ensure!(status == 0, "Quantizing {} failed ({}). Check the free disk space.", input.display(), crate::llama::take_errors());
+    ensure!(
+        status == 0,
+        "Quantizing {} failed ({}). Check the free disk space.",
+        input.display(),
+        crate::llama::take_errors()
+    );
     draft.as_file().sync_all()?;
     draft.persist(output)?;
     Ok(())

@@ -46,7 +46,9 @@ impl Source {
     /// The first part of the file that is wanted, out of `files`.
     pub fn pick<'a>(&self, files: &'a [PathBuf]) -> Option<&'a PathBuf> {
         let models = || files.iter().filter(|file| is_model(file));
-        let of = |quant: &str| models().filter(|file| quant_of(file).eq_ignore_ascii_case(quant)).min_by_key(|file| file.as_os_str().len());
+        let of = |quant: &str| {
+            models().filter(|file| quant_of(file).eq_ignore_ascii_case(quant)).min_by_key(|file| file.as_os_str().len())
+        };
         self.quants().into_iter().find_map(of).or_else(|| models().next().filter(|_| self.quant.is_none()))
     }
 
@@ -65,7 +67,8 @@ impl Source {
 }
 
 pub(super) fn entries(folder: &Path) -> Vec<PathBuf> {
-    let mut paths: Vec<_> = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    let mut paths: Vec<_> =
+        std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
     paths.sort();
     paths
 }
@@ -103,10 +106,18 @@ impl Shelf {
     }
 
     pub(super) fn source(&self, name: &str) -> Result<Source> {
-        ensure!(!name.starts_with('@'), "{name} names a cloud provider, and none is configured. See `hestia model list`.");
-        let name = ["https://huggingface.co/", "hf.co/"].iter().find_map(|host| name.strip_prefix(host)).unwrap_or(name);
-        let (base, quant) = name.split_once(':').map_or((name, None), |(base, quant)| (base, Some(quant.to_uppercase())));
-        let plain = |word: &str| word.starts_with(|c: char| c.is_ascii_alphanumeric()) && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+        ensure!(
+            !name.starts_with('@'),
+            "{name} names a cloud provider, and none is configured. See `hestia model list`."
+        );
+        let name =
+            ["https://huggingface.co/", "hf.co/"].iter().find_map(|host| name.strip_prefix(host)).unwrap_or(name);
+        let (base, quant) =
+            name.split_once(':').map_or((name, None), |(base, quant)| (base, Some(quant.to_uppercase())));
+        let plain = |word: &str| {
+            word.starts_with(|c: char| c.is_ascii_alphanumeric())
+                && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+        };
         ensure!(quant.as_deref().is_none_or(plain), "{name} does not end in a quantization such as Q4_K_M.");
         let entry = self.catalogue.entry(base).cloned();
         let (name, repository) = match (&entry, base.split_once('/')) {
@@ -115,7 +126,9 @@ impl Shelf {
             _ => {
                 let near = crate::text::closest(base, self.catalogue.entries.iter().map(|entry| entry.name.as_str()));
                 let hint = near.map(|near| format!(" Did you mean {near}?")).unwrap_or_default();
-                bail!("There is no model {base}.{hint} Give a name from `hestia model list`, a GGUF file, or OWNER/REPOSITORY.");
+                bail!(
+                    "There is no model {base}.{hint} Give a name from `hestia model list`, a GGUF file, or OWNER/REPOSITORY."
+                );
             }
         };
         Ok(Source { folder: self.folder.join(name.replace('/', "--")), name, repository, entry, quant })
@@ -134,7 +147,9 @@ impl Shelf {
         for path in entries(&self.folder) {
             if is_model(&path) {
                 all.push(Installed { name: path.display().to_string(), path, entry: None });
-            } else if let Ok(source) = self.source(&path.file_name().unwrap_or_default().to_string_lossy().replacen("--", "/", 1)) {
+            } else if let Ok(source) =
+                self.source(&path.file_name().unwrap_or_default().to_string_lossy().replacen("--", "/", 1))
+            {
                 all.extend(source.files().into_iter().map(|file| source.installed(file)));
             }
         }
@@ -144,11 +159,14 @@ impl Shelf {
     /// The most capable model on disk that fits in memory. One outside the catalogue ranks by its size.
     pub fn best_on_disk(&self, machine: &Machine) -> Option<Installed> {
         let rank = |model: &Installed| {
-            let bytes: u64 = gguf::parts(&model.path).iter().filter_map(|part| part.metadata().ok()).map(|m| m.len()).sum();
+            let bytes: u64 =
+                gguf::parts(&model.path).iter().filter_map(|part| part.metadata().ok()).map(|m| m.len()).sum();
             let mut entries = self.catalogue.entries.iter();
             let place = match &model.entry {
                 Some(own) => entries.position(|entry| entry.name == own.name),
-                None => entries.position(|entry| entry.gigabytes * 1e9 > bytes as f64).unwrap_or(usize::MAX).checked_sub(1),
+                None => {
+                    entries.position(|entry| entry.gigabytes * 1e9 > bytes as f64).unwrap_or(usize::MAX).checked_sub(1)
+                }
             };
             let usual = model.entry.as_ref().is_some_and(|entry| entry.quants[0] == quant_of(&model.path));
             (bytes + bytes / 4 < machine.free_memory + machine.gpu_memory(), place, usual)
@@ -162,7 +180,9 @@ impl Shelf {
             Some(model) if model.path.starts_with(&self.folder) => gguf::parts(&model.path),
             Some(_) => bail!("{name} is not in Hestia's models folder, so it was left alone. Delete it yourself."),
             None => match self.source(name)? {
-                source if source.quant.is_some() => source.find().map(|model| gguf::parts(&model.path)).unwrap_or_default(),
+                source if source.quant.is_some() => {
+                    source.find().map(|model| gguf::parts(&model.path)).unwrap_or_default()
+                }
                 source => entries(&source.folder).into_iter().filter(|path| !path.ends_with(".lock")).collect(),
             },
         };

@@ -20,8 +20,11 @@ impl ChatTemplate {
         jinja.add_global("bos_token", bos.to_owned());
         jinja.add_global("eos_token", eos.to_owned());
         // `generation` blocks only mark the text to train on.
-        let source = regex::Regex::new(r"(\{%-?\s*)(end)?generation(\s*-?%\})")?.replace_all(source, "${1}${2}with${3}");
-        jinja.add_template_owned("chat", source.into_owned()).context("The model's chat template is not valid Jinja")?;
+        let source =
+            regex::Regex::new(r"(\{%-?\s*)(end)?generation(\s*-?%\})")?.replace_all(source, "${1}${2}with${3}");
+        jinja
+            .add_template_owned("chat", source.into_owned())
+            .context("The model's chat template is not valid Jinja")?;
         Ok(Self { jinja })
     }
 
@@ -32,7 +35,9 @@ impl ChatTemplate {
             values["tools"] = json!(tools);
         }
         let text = self.jinja.get_template("chat")?.render(Serde(values));
-        text.context("The model's chat template refused the conversation. Try `hestia config set engine.dialect guided`")
+        text.context(
+            "The model's chat template refused the conversation. Try `hestia config set engine.dialect guided`",
+        )
     }
 }
 

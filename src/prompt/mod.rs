@@ -36,7 +36,9 @@ impl Prompts {
         for (name, text) in BUILT_IN {
             let path = overrides.join(name);
             let text = if path.exists() {
-                crate::text::decode(&std::fs::read(&path)?).with_context(|| format!("Cannot read {}", path.display()))?.0
+                crate::text::decode(&std::fs::read(&path)?)
+                    .with_context(|| format!("Cannot read {}", path.display()))?
+                    .0
             } else {
                 (*text).to_owned()
             };
@@ -64,6 +66,8 @@ impl Prompts {
     /// One of the short texts of `phrases.toml`.
     pub fn phrase(&self, key: &str, values: Value) -> Result<String> {
         let source = self.phrases.get(key).with_context(|| format!("prompts/phrases.toml has no {key}"))?;
-        self.jinja.render_str(source, Serde(values)).with_context(|| format!("{key} in prompts/phrases.toml needs correcting"))
+        self.jinja
+            .render_str(source, Serde(values))
+            .with_context(|| format!("{key} in prompts/phrases.toml needs correcting"))
     }
 }

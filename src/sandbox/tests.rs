@@ -6,13 +6,15 @@ use crate::protocol::Cancel;
 use crate::testing::{Folder, assert_has, failure};
 
 fn shell(folder: &Folder, script: &str, seconds: u64) -> (String, Ending) {
-    run(script, &folder.path(""), &Limits { time: Duration::from_secs(seconds), confined: true }, &Cancel::default()).unwrap()
+    run(script, &folder.path(""), &Limits { time: Duration::from_secs(seconds), confined: true }, &Cancel::default())
+        .unwrap()
 }
 
 /// Waits for the process whose id was printed to be gone, or to be only a zombie.
 fn assert_ended(output: &str) {
     let is_gone = || {
-        let state = std::process::Command::new("ps").args(["-o", "stat=", "-p", output.trim()]).output().unwrap().stdout;
+        let state =
+            std::process::Command::new("ps").args(["-o", "stat=", "-p", output.trim()]).output().unwrap().stdout;
         std::thread::sleep(Duration::from_millis(20));
         state.first().is_none_or(|state| *state == b'Z')
     };
@@ -24,11 +26,15 @@ fn no_path_leads_out_of_the_workspace() {
     let folder = Folder::new(&[("sub/a.txt", "")]);
     let outside = folder.root.path().join("outside.txt");
     std::fs::write(&outside, "").unwrap();
-    for (target, name) in [("../outside.txt", "link"), ("../new.txt", "dangling"), ("..", "up"), ("loop", "loop"), ("sub/a.txt", "inner")] {
+    for (target, name) in
+        [("../outside.txt", "link"), ("../new.txt", "dangling"), ("..", "up"), ("loop", "loop"), ("sub/a.txt", "inner")]
+    {
         symlink(target, folder.path(name)).unwrap();
     }
     let workspace = &folder.desk.workspace;
-    for path in ["../outside.txt", "sub/../../x", "link", "dangling", "up/new/x", "nowhere/../link", outside.to_str().unwrap()] {
+    for path in
+        ["../outside.txt", "sub/../../x", "link", "dangling", "up/new/x", "nowhere/../link", outside.to_str().unwrap()]
+    {
         assert_has(&failure(workspace.resolve(path)), "outside the workspace");
     }
     assert_has(&failure(workspace.resolve("loop")), "loop of links");
@@ -49,8 +55,17 @@ fn a_command_writes_only_in_the_workspace_and_its_temporary_folder() {
     let folder = Folder::new(&[]);
     let outside = folder.root.path().join("outside.txt");
     std::fs::write(&outside, "kept").unwrap();
-    assert_eq!(shell(&folder, "echo a > a.txt && echo b > $TMPDIR/b && cat a.txt $TMPDIR/b 2>/dev/null", 30).0, "a\nb\n");
-    for script in ["echo x > ../outside.txt", "rm ../outside.txt", "ln -s ../outside.txt l && echo x >> l", "mv ../outside.txt .", "touch ../new"] {
+    assert_eq!(
+        shell(&folder, "echo a > a.txt && echo b > $TMPDIR/b && cat a.txt $TMPDIR/b 2>/dev/null", 30).0,
+        "a\nb\n"
+    );
+    for script in [
+        "echo x > ../outside.txt",
+        "rm ../outside.txt",
+        "ln -s ../outside.txt l && echo x >> l",
+        "mv ../outside.txt .",
+        "touch ../new",
+    ] {
         assert_ne!(shell(&folder, script, 30).1, Ending::Exited(Some(0)), "{script}");
     }
     assert_eq!(std::fs::read_to_string(outside).unwrap(), "kept");
@@ -68,7 +83,9 @@ fn a_command_has_no_network() {
 #[test]
 fn neither_a_background_child_nor_a_timeout_leaves_a_process() {
     let folder = Folder::new(&[]);
-    for (script, seconds, ending) in [("sleep 999 & echo $!", 60, Ending::Exited(Some(0))), ("sleep 999 & echo $!; wait", 1, Ending::TimedOut)] {
+    for (script, seconds, ending) in
+        [("sleep 999 & echo $!", 60, Ending::Exited(Some(0))), ("sleep 999 & echo $!; wait", 1, Ending::TimedOut)]
+    {
         let (output, ended) = shell(&folder, script, seconds);
         assert_eq!(ended, ending);
         assert_ended(&output);

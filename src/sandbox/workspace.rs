@@ -39,7 +39,11 @@ impl Workspace {
             None => self.root.join(path),
         };
         let real = real_path(&given, 0)?;
-        ensure!(real.starts_with(&self.root), "{path} is outside the workspace; only files under {} can be used", self.root.display());
+        ensure!(
+            real.starts_with(&self.root),
+            "{path} is outside the workspace; only files under {} can be used",
+            self.root.display()
+        );
         ensure!(!self.is_own(&real), "{path} is in Hestia's own folder, which tools may not use");
         Ok(real)
     }
@@ -77,7 +81,8 @@ impl Workspace {
             walk.filter_entry(|entry| !["node_modules", "__pycache__"].iter().any(|name| entry.file_name() == *name));
             for entry in walk.build().flatten().filter(|entry| entry.depth() >= least) {
                 let name = self.relative(entry.path());
-                let inside = if entry.path_is_symlink() { self.resolve(&name).is_ok() } else { !self.is_own(entry.path()) };
+                let inside =
+                    if entry.path_is_symlink() { self.resolve(&name).is_ok() } else { !self.is_own(entry.path()) };
                 if inside && entry.path().is_file() {
                     if files.len() == MAX_FILES {
                         return Listing { files, complete: false };

@@ -50,12 +50,16 @@ fn depth(line: &str) -> usize {
 
 fn is_prose(line: &str) -> bool {
     let line = line.trim_end();
-    line.len() >= WRAPPED && line.starts_with(char::is_alphabetic) && line.bytes().filter(|b| b.is_ascii_lowercase() || *b == b' ' || *b > 127).count() * 5 > line.len() * 4
+    line.len() >= WRAPPED
+        && line.starts_with(char::is_alphabetic)
+        && line.bytes().filter(|b| b.is_ascii_lowercase() || *b == b' ' || *b > 127).count() * 5 > line.len() * 4
 }
 
 /// The passages that hold any of `terms`, the best first. A rare term counts for more.
 pub fn rank<'a>(text: &'a str, terms: &[Term], unit: Unit) -> Vec<Hit<'a>> {
-    let mask = |text: &str| terms.iter().enumerate().fold(0u64, |bits, (index, term)| bits | u64::from(term.is_in(text)) << index);
+    let mask = |text: &str| {
+        terms.iter().enumerate().fold(0u64, |bits, (index, term)| bits | u64::from(term.is_in(text)) << index)
+    };
     let (mut hits, mut parents, mut passages) = (Vec::new(), Vec::<(usize, &str, u64)>::new(), 0);
     let has_paragraphs = text.trim().contains("\n\n");
     let (mut at, mut opens_paragraph) = (0, true);
@@ -66,10 +70,21 @@ pub fn rank<'a>(text: &'a str, terms: &[Term], unit: Unit) -> Vec<Hit<'a>> {
         if line.trim().is_empty() {
             parents.retain(|parent| parent.0 != 8);
         } else if unit == Unit::Sentences && is_prose(line) {
-            let wrapped = lines.clone().take_while(|line| line.trim_end().len() >= WRAPPED && line.starts_with(char::is_alphanumeric)).take(200);
+            let wrapped = lines
+                .clone()
+                .take_while(|line| line.trim_end().len() >= WRAPPED && line.starts_with(char::is_alphanumeric))
+                .take(200);
             length = wrapped.map(str::len).sum();
-            length += text[at + length..].split_inclusive('\n').next().filter(|last| last.starts_with(char::is_alphanumeric)).map_or(0, str::len);
-        } else if opens_paragraph && has_paragraphs && level == 9 && lines.by_ref().take(RECORD_LINES + 1).take_while(|line| !line.trim().is_empty()).count() <= RECORD_LINES {
+            length += text[at + length..]
+                .split_inclusive('\n')
+                .next()
+                .filter(|last| last.starts_with(char::is_alphanumeric))
+                .map_or(0, str::len);
+        } else if opens_paragraph
+            && has_paragraphs
+            && level == 9
+            && lines.by_ref().take(RECORD_LINES + 1).take_while(|line| !line.trim().is_empty()).count() <= RECORD_LINES
+        {
             level = 8;
         }
         let block = &text[at..at + length];
@@ -81,12 +96,18 @@ pub fn rank<'a>(text: &'a str, terms: &[Term], unit: Unit) -> Vec<Hit<'a>> {
             if own != 0 {
                 let flat = block.replace('\n', " ");
                 let pieces: Vec<_> = match unit == Unit::Sentences && is_prose(line) {
-                    true => flat.split_sentence_bound_indices().map(|(start, sentence)| (start, sentence.len())).collect(),
+                    true => {
+                        flat.split_sentence_bound_indices().map(|(start, sentence)| (start, sentence.len())).collect()
+                    }
                     false => vec![(0, length)],
                 };
                 for (start, length) in pieces {
                     let text = block[start..start + length].trim_end();
-                    let context = parents.iter().map(|parent| parent.1).filter(|line| line.contains(char::is_alphanumeric)).collect();
+                    let context = parents
+                        .iter()
+                        .map(|parent| parent.1)
+                        .filter(|line| line.contains(char::is_alphanumeric))
+                        .collect();
                     let inherited = parents.iter().fold(0, |bits, parent| bits | parent.2);
                     hits.push(Hit { start: at + start, text, context, score: 0.0, own: mask(text), inherited });
                 }
@@ -101,7 +122,8 @@ pub fn rank<'a>(text: &'a str, terms: &[Term], unit: Unit) -> Vec<Hit<'a>> {
     for bit in (0..terms.len()).map(|index| 1 << index) {
         let weight = (1.0 + passages as f32 / hits.iter().filter(|hit| hit.own & bit != 0).count().max(1) as f32).ln();
         for hit in &mut hits {
-            hit.score += weight * if hit.own & bit != 0 { 1.0 } else { CONTEXT_WEIGHT * f32::from(hit.inherited & bit != 0) };
+            hit.score +=
+                weight * if hit.own & bit != 0 { 1.0 } else { CONTEXT_WEIGHT * f32::from(hit.inherited & bit != 0) };
         }
     }
     hits.sort_by(|a, b| b.score.total_cmp(&a.score));
@@ -115,7 +137,11 @@ pub fn excerpt(text: &str, terms: &[Term], bytes: usize) -> String {
     let (mut chosen, mut used) = (Vec::new(), 0);
     for hit in hits.iter().take_while(|hit| hit.score >= 0.8 * best.score) {
         // In one enormous line, show the part that has a term.
-        let first = terms.iter().filter_map(|term| term.forms(hit.text).next()).map(|form| form.as_ptr().addr() - hit.text.as_ptr().addr()).min();
+        let first = terms
+            .iter()
+            .filter_map(|term| term.forms(hit.text).next())
+            .map(|form| form.as_ptr().addr() - hit.text.as_ptr().addr())
+            .min();
         let from = if hit.text.len() > bytes { first.unwrap_or(0).saturating_sub(bytes / 4) } else { 0 };
         let mut shown = text::head(&hit.text[hit.text.floor_char_boundary(from)..], bytes).replace('\n', " ");
         // A heading, or a passage that leaves terms over, is probably completed by what follows it.
@@ -126,7 +152,9 @@ pub fn excerpt(text: &str, terms: &[Term], bytes: usize) -> String {
             let paragraph = paragraph[gap..].find("\n\n").map_or(paragraph, |end| &paragraph[..gap + end]);
             if depth(hit.text) < 8 || !paragraph[..gap].contains("\n\n") {
                 let whole = rest[paragraph.len()..].starts_with('\n') || rest.len() == paragraph.len();
-                shown += if whole { paragraph } else { paragraph.rfind(['\n', '.']).map_or("", |end| &paragraph[..=end]) }.trim_end();
+                shown +=
+                    if whole { paragraph } else { paragraph.rfind(['\n', '.']).map_or("", |end| &paragraph[..=end]) }
+                        .trim_end();
             }
         }
         used += shown.len() + hit.context.iter().map(|line| line.len().min(120)).sum::<usize>();

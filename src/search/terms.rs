@@ -41,7 +41,8 @@ pub fn terms(text: &str) -> Vec<Term> {
         let owner = bare(token).ends_with("'s") || bare(token).ends_with("’s");
         let parts = token.unicode_words().flat_map(|word| word.split(|c: char| !c.is_alphanumeric()));
         for word in parts.filter(|word| (1..=LONGEST_WORD).contains(&word.len()) && !words::is_path(bare(token))) {
-            let marked = quotations.contains(&word) || !shouted && word.len() > 2 && word.chars().all(char::is_uppercase);
+            let marked =
+                quotations.contains(&word) || !shouted && word.len() > 2 && word.chars().all(char::is_uppercase);
             let proper = !shouted && !opens_sentence && word.starts_with(char::is_uppercase);
             let dull = listed("common", word) && !(proper && word.len() > 2) || listed("asking", word) && !proper;
             let stem = stem(word);
@@ -49,8 +50,11 @@ pub fn terms(text: &str) -> Vec<Term> {
                 continue;
             }
             let code = word.len() > 2 && word.contains(|c: char| c.is_ascii_digit());
-            let start: String = word.to_lowercase().chars().zip(stem.chars()).take_while(|(a, b)| a == b).map(|(a, _)| a).collect();
-            let Ok(finder) = Regex::new(&format!("(?i){}", regex::escape(&start))) else { continue };
+            let start: String =
+                word.to_lowercase().chars().zip(stem.chars()).take_while(|(a, b)| a == b).map(|(a, _)| a).collect();
+            // "Batteries" has the stem "batteri", which "battery" does not begin with.
+            let start = start.strip_suffix('i').filter(|rest| rest.len() > 2).unwrap_or(&start);
+            let Ok(finder) = Regex::new(&format!("(?i){}", regex::escape(start))) else { continue };
             let exact = (marked || proper || owner || code) && !listed("calendar", word);
             terms.push(Term { word: word.to_owned(), exact, negated: negation > 0, stem, finder });
         }
@@ -64,13 +68,22 @@ impl Term {
     /// Each form of the word in `text`, as it is spelled there. `maxSize` holds the word "size".
     pub fn forms<'t>(&self, text: &'t str) -> impl Iterator<Item = &'t str> {
         let joined = |a: char, b: char| is_spaced(a) && is_spaced(b) && !(a.is_lowercase() && b.is_uppercase());
-        let inside_word = move |at: usize| text[..at].chars().next_back().zip(text[at..].chars().next()).is_some_and(|(a, b)| joined(a, b));
-        self.finder.find_iter(text).filter(move |found| !found.is_empty() && !inside_word(found.start())).filter_map(move |found| {
-            let end = (found.end()..=text.len()).take(LONGEST_WORD).find(|at| text.is_char_boundary(*at) && !inside_word(*at))?;
-            let form = &text[found.start()..end];
-            let longer = self.word.len() > 5 && form.to_lowercase().starts_with(&self.word.to_lowercase());
-            (form.eq_ignore_ascii_case(&self.word) || longer && !self.word.ends_with(char::is_numeric) || stem(form) == self.stem).then_some(form)
-        })
+        let inside_word = move |at: usize| {
+            text[..at].chars().next_back().zip(text[at..].chars().next()).is_some_and(|(a, b)| joined(a, b))
+        };
+        self.finder.find_iter(text).filter(move |found| !found.is_empty() && !inside_word(found.start())).filter_map(
+            move |found| {
+                let end = (found.end()..=text.len())
+                    .take(LONGEST_WORD)
+                    .find(|at| text.is_char_boundary(*at) && !inside_word(*at))?;
+                let form = &text[found.start()..end];
+                let longer = self.word.len() > 5 && form.to_lowercase().starts_with(&self.word.to_lowercase());
+                (form.eq_ignore_ascii_case(&self.word)
+                    || longer && !self.word.ends_with(char::is_numeric)
+                    || stem(form) == self.stem)
+                    .then_some(form)
+            },
+        )
     }
 
     pub fn is_in(&self, text: &str) -> bool {

@@ -2,7 +2,10 @@ use super::*;
 
 #[test]
 fn terms_are_the_words_of_substance_and_names_are_exact() {
-    let found: Vec<_> = terms("What's Ada's locker code in gym.txt, not the one from 2019?").into_iter().map(|term| (term.word, term.exact, term.negated)).collect();
+    let found: Vec<_> = terms("What's Ada's locker code in gym.txt, not the one from 2019?")
+        .into_iter()
+        .map(|term| (term.word, term.exact, term.negated))
+        .collect();
     let expected = [("Ada", true, false), ("locker", false, false), ("code", false, false), ("2019", true, false)];
     assert_eq!(found, expected.map(|(word, exact, negated)| (word.to_owned(), exact, negated)));
 }
@@ -10,7 +13,12 @@ fn terms_are_the_words_of_substance_and_names_are_exact() {
 #[test]
 fn a_term_finds_its_other_forms_and_not_a_longer_word() {
     let holds = |word: &str, text: &str| terms(word)[0].is_in(text);
-    assert!(holds("batteries", "one Battery") && holds("size", "maxSize = 3") && holds("size", "font_size") && holds("会", "明天会议"));
+    assert!(
+        holds("batteries", "one Battery")
+            && holds("size", "maxSize = 3")
+            && holds("size", "font_size")
+            && holds("会", "明天会议")
+    );
     assert!(!holds("Dan", "Dana") && !holds("port", "report") && !holds("7714", "77145"));
 }
 
@@ -23,12 +31,31 @@ fn an_excerpt_keeps_the_headings_that_tell_alike_lines_apart() {
 
 #[test]
 fn any_text_can_be_searched_and_cut() {
-    let pieces = ["漢", "🦙", " ", "\n", "\n\n", "# ", "İ", "ß", "code", "'", "\"", ":", ". ", "[a]", "\r\n", "Long words make a wrapped line of prose here "];
+    let pieces = [
+        "漢",
+        "🦙",
+        " ",
+        "\n",
+        "\n\n",
+        "# ",
+        "İ",
+        "ß",
+        "code",
+        "'",
+        "\"",
+        ":",
+        ". ",
+        "[a]",
+        "\r\n",
+        "Long words make a wrapped line of prose here ",
+    ];
     let mut random = fastrand::Rng::with_seed(4);
     let mut text = |length: usize| (0..length).map(|_| pieces[random.usize(..pieces.len())]).collect::<String>();
     for _ in 0..300 {
         let (request, body) = (text(8), text(120));
-        assert!(rank(&body, &terms(&request), Unit::Sentences).iter().all(|hit| body[hit.start..].starts_with(hit.text)));
+        assert!(
+            rank(&body, &terms(&request), Unit::Sentences).iter().all(|hit| body[hit.start..].starts_with(hit.text))
+        );
         assert!(excerpt(&body, &terms(&request), 50).len() < 2500);
         assert!(request.starts_with(words::instruction_and_payload(&request).0));
     }

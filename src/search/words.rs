@@ -70,16 +70,24 @@ pub fn quoted(text: &str) -> Vec<&str> {
 /// A request's instruction, and any text that it hands over after a colon or a line break.
 pub fn instruction_and_payload(text: &str) -> (&str, &str) {
     let quotations = quoted(text);
-    let is_quoted = |at: usize| quotations.iter().any(|inner| inner.as_bytes().as_ptr_range().contains(&text[at..].as_ptr()));
+    let is_quoted =
+        |at: usize| quotations.iter().any(|inner| inner.as_bytes().as_ptr_range().contains(&text[at..].as_ptr()));
     let breaks = text.match_indices([':', '\n']).map(|(at, _)| at);
-    let mut breaks = breaks.filter(|at| !is_quoted(*at) && (text[*at..].starts_with('\n') || text[at + 1..].starts_with(char::is_whitespace)));
+    let mut breaks = breaks.filter(|at| {
+        !is_quoted(*at) && (text[*at..].starts_with('\n') || text[at + 1..].starts_with(char::is_whitespace))
+    });
     // A word or two before a colon, as in "quick one:", is only a lead-in.
-    let at = breaks.find(|at| text[..*at].split_whitespace().any(|word| listed("asking", word)) || text[..*at].split_whitespace().count() > 2);
+    let at = breaks.find(|at| {
+        text[..*at].split_whitespace().any(|word| listed("asking", word)) || text[..*at].split_whitespace().count() > 2
+    });
     at.map_or((text, ""), |at| (&text[..at], text[at + 1..].trim()))
 }
 
 /// Whether a bare token is written like a file's name.
 pub fn is_path(token: &str) -> bool {
     let Some((stem, extension)) = token.rsplit_once('.') else { return false };
-    !token.contains("://") && !token.contains('@') && (!stem.is_empty() || extension.len() > 2) && listed("extensions", extension)
+    !token.contains("://")
+        && !token.contains('@')
+        && (!stem.is_empty() || extension.len() > 2)
+        && listed("extensions", extension)
 }

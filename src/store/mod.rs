@@ -18,7 +18,8 @@ pub use sessions::{Session, Summary};
 const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql")];
 
 /// File systems without the shared memory that a write-ahead log needs.
-const SHARED_FILE_SYSTEMS: &[&str] = &["nfs", "cifs", "smb", "9p", "virtiofs", "vboxsf", "vmhgfs", "fuse.", "lustre", "afs"];
+const SHARED_FILE_SYSTEMS: &[&str] =
+    &["nfs", "cifs", "smb", "9p", "virtiofs", "vboxsf", "vmhgfs", "fuse.", "lustre", "afs"];
 
 pub struct Store {
     db: Connection,

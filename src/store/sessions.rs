@@ -67,7 +67,15 @@ impl Store {
             db.execute(
                 "INSERT INTO sessions (id, title, workspace, model, notes, started_at, updated_at)
                  VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT (id) DO UPDATE SET model = ?4, updated_at = ?7",
-                (&session.id, &session.title, &session.workspace, &session.model, &session.notes, &session.started_at, now()),
+                (
+                    &session.id,
+                    &session.title,
+                    &session.workspace,
+                    &session.model,
+                    &session.notes,
+                    &session.started_at,
+                    now(),
+                ),
             )?;
             db.execute(
                 "INSERT INTO messages (session, role, content, details, created_at) VALUES (?, ?, ?, ?, ?)",
@@ -103,7 +111,13 @@ impl Store {
              FROM sessions ORDER BY updated_at DESC",
         )?;
         let rows = query.query_map([], |row| {
-            Ok(Summary { id: row.get(0)?, title: row.get(1)?, messages: row.get(2)?, workspace: row.get(3)?, updated_at: row.get(4)? })
+            Ok(Summary {
+                id: row.get(0)?,
+                title: row.get(1)?,
+                messages: row.get(2)?,
+                workspace: row.get(3)?,
+                updated_at: row.get(4)?,
+            })
         })?;
         Ok(rows.collect::<Result<_, _>>()?)
     }
@@ -127,7 +141,9 @@ impl Store {
             })
         })?;
         let mut found = rows.collect::<Result<Vec<_>, _>>()?;
-        let Some(mut session) = found.pop() else { bail!("There is no session {id}. `hestia session list` shows them.") };
+        let Some(mut session) = found.pop() else {
+            bail!("There is no session {id}. `hestia session list` shows them.")
+        };
         if !found.is_empty() {
             bail!("More than one session begins with {id}. Give more of the id.");
         }

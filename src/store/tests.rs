@@ -15,7 +15,8 @@ fn begin() -> Session {
 #[test]
 fn a_session_comes_back_whole() {
     let (folder, mut session) = (TempDir::new().unwrap(), begin());
-    let call = ToolCall { id: "1".into(), name: "read_file".into(), arguments: serde_json::json!({ "path": "a'; --" }) };
+    let call =
+        ToolCall { id: "1".into(), name: "read_file".into(), arguments: serde_json::json!({ "path": "a'; --" }) };
     let messages = [
         Message { attached: "File".into(), files: vec!["a".into()], ..Message::new(Role::User, "nul \0 漢\nnext") },
         Message { thinking: "hm".into(), calls: vec![call.clone()], ..Message::new(Role::Assistant, "") },

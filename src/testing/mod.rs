@@ -24,7 +24,13 @@ pub fn app(home: &Path) -> App {
 
 /// SmolLM2-135M, fetched if need be.
 pub fn small_model() -> &'static Path {
-    static PATH: LazyLock<PathBuf> = LazyLock::new(|| app(TempDir::new().unwrap().path()).shelf.pull("smollm2-135m:Q8_0", &Machine::detect().unwrap(), &mut drop).unwrap().path);
+    static PATH: LazyLock<PathBuf> = LazyLock::new(|| {
+        app(TempDir::new().unwrap().path())
+            .shelf
+            .pull("smollm2-135m:Q8_0", &Machine::detect().unwrap(), &mut drop)
+            .unwrap()
+            .path
+    });
     &PATH
 }
 
@@ -50,7 +56,12 @@ impl Folder {
         let (work, home) = (root.path().join("work"), root.path().join("home"));
         std::fs::create_dir(&work).unwrap();
         let limits = Limits { time: Duration::from_secs(30), confined: true };
-        let desk = Arc::new(Desk { workspace: Workspace::new(&work, &home).unwrap(), saved: home.join("results"), limits, result_bytes: 2000 });
+        let desk = Arc::new(Desk {
+            workspace: Workspace::new(&work, &home).unwrap(),
+            saved: home.join("results"),
+            limits,
+            result_bytes: 2000,
+        });
         let folder = Self { root, desk };
         files.iter().for_each(|(name, text)| folder.write(name, text));
         folder

@@ -17,12 +17,24 @@ fn layer(architecture: &str, index: usize) -> Vec<(&'static str, Vec<usize>)> {
     let (square, row) = (|name| (name, vec![WIDTH, WIDTH]), |name| (name, vec![WIDTH]));
     let attention = ["attn_q.weight", "attn_k.weight", "attn_v.weight", "attn_output.weight"].map(square);
     let head_norms = ["attn_q_norm.weight", "attn_k_norm.weight"].map(|name| (name, vec![HEAD]));
-    let forward = [&["ffn_gate.weight", "ffn_up.weight", "ffn_down.weight"].map(square)[..], &[row("ffn_norm.weight")]].concat();
+    let forward =
+        [&["ffn_gate.weight", "ffn_up.weight", "ffn_down.weight"].map(square)[..], &[row("ffn_norm.weight")]].concat();
     let inner = 2 * WIDTH;
     let own = match architecture {
-        "gemma3" => [&attention[..], &head_norms, &forward, &["post_attention_norm.weight", "post_ffw_norm.weight"].map(row)].concat(),
+        "gemma3" => {
+            [&attention[..], &head_norms, &forward, &["post_attention_norm.weight", "post_ffw_norm.weight"].map(row)]
+                .concat()
+        }
         "lfm2" if index % 2 == 1 => [&attention[..], &head_norms, &forward].concat(),
-        "lfm2" => [forward, vec![("shortconv.conv.weight", vec![WIDTH, 3]), ("shortconv.in_proj.weight", vec![3 * WIDTH, WIDTH]), square("shortconv.out_proj.weight")]].concat(),
+        "lfm2" => [
+            forward,
+            vec![
+                ("shortconv.conv.weight", vec![WIDTH, 3]),
+                ("shortconv.in_proj.weight", vec![3 * WIDTH, WIDTH]),
+                square("shortconv.out_proj.weight"),
+            ],
+        ]
+        .concat(),
         "mamba" => vec![
             ("ssm_in.weight", vec![2 * inner, WIDTH]),
             ("ssm_conv1d.weight", vec![inner, 4]),
@@ -43,17 +55,40 @@ impl Synthetic {
     /// Its tokens are single bytes.
     pub fn new(architecture: &str) -> Self {
         let specials = ["<unk>", "<s>", "<|im_end|>", "<|im_start|>"].map(|text| (text.to_owned(), 3));
-        let (tokens, kinds): (Vec<_>, _) = specials.into_iter().chain([("▁".into(), 1)]).chain((0..=255).map(|byte| (format!("<0x{byte:02X}>"), 6))).unzip();
+        let (tokens, kinds): (Vec<_>, _) = specials
+            .into_iter()
+            .chain([("▁".into(), 1)])
+            .chain((0..=255).map(|byte| (format!("<0x{byte:02X}>"), 6)))
+            .unzip();
         let last_norm = if architecture == "lfm2" { "token_embd_norm.weight" } else { "output_norm.weight" };
-        let layers = (0..6).flat_map(|index| layer(architecture, index).into_iter().map(move |(name, shape)| (format!("blk.{index}.{name}"), shape)));
-        let ends = [("token_embd.weight", vec![tokens.len(), WIDTH]), ("output.weight", vec![tokens.len(), WIDTH]), (last_norm, vec![WIDTH])];
-        let tensors = ends.map(|(name, shape)| (name.to_owned(), shape)).into_iter().chain(layers).map(|(name, shape)| TensorInfo { name, shape, kind: F32 }).collect();
+        let layers = (0..6).flat_map(|index| {
+            layer(architecture, index).into_iter().map(move |(name, shape)| (format!("blk.{index}.{name}"), shape))
+        });
+        let ends = [
+            ("token_embd.weight", vec![tokens.len(), WIDTH]),
+            ("output.weight", vec![tokens.len(), WIDTH]),
+            (last_norm, vec![WIDTH]),
+        ];
+        let tensors = ends
+            .map(|(name, shape)| (name.to_owned(), shape))
+            .into_iter()
+            .chain(layers)
+            .map(|(name, shape)| TensorInfo { name, shape, kind: F32 })
+            .collect();
         let heads = if architecture == "mamba" { 0 } else { 2 };
-        let mut counts = vec![("block_count", 6), ("context_length", 4096), ("embedding_length", 64), ("feed_forward_length", 64), ("attention.head_count", heads)];
+        let mut counts = vec![
+            ("block_count", 6),
+            ("context_length", 4096),
+            ("embedding_length", 64),
+            ("feed_forward_length", 64),
+            ("attention.head_count", heads),
+        ];
         counts.extend(match architecture {
             "gemma3" => &[("attention.sliding_window", 16)][..],
             "lfm2" => &[("shortconv.l_cache", 3)],
-            "mamba" => &[("ssm.conv_kernel", 4), ("ssm.inner_size", 128), ("ssm.state_size", 16), ("ssm.time_step_rank", 4)],
+            "mamba" => {
+                &[("ssm.conv_kernel", 4), ("ssm.inner_size", 128), ("ssm.state_size", 16), ("ssm.time_step_rank", 4)]
+            }
             _ => &[],
         });
         let mut own: Vec<_> = counts.into_iter().map(|(key, count)| (key, Field::U32(count))).collect();
@@ -75,8 +110,15 @@ impl Synthetic {
         let (mut bytes, mut random) = (Vec::new(), fastrand::Rng::with_seed(7));
         let data = |index: usize, out: &mut dyn std::io::Write| {
             let tensor: &TensorInfo = &self.tensors[index];
-            let middle = if tensor.name.contains("norm") { 1.0 } else if tensor.name.ends_with("ssm_a") { -0.5 } else { 0.0 };
-            Ok((0..tensor.bytes() / 4).try_for_each(|_| out.write_all(&(middle + 0.5 * (random.f32() - 0.5)).to_le_bytes()))?)
+            let middle = if tensor.name.contains("norm") {
+                1.0
+            } else if tensor.name.ends_with("ssm_a") {
+                -0.5
+            } else {
+                0.0
+            };
+            Ok((0..tensor.bytes() / 4)
+                .try_for_each(|_| out.write_all(&(middle + 0.5 * (random.f32() - 0.5)).to_le_bytes()))?)
         };
         gguf::write(&mut bytes, &self.fields, &self.tensors, data).unwrap();
         bytes
@@ -93,8 +135,10 @@ impl Synthetic {
         let shard = |(index, tensors): (usize, &[TensorInfo])| {
             let short = |value: usize| Field::Raw(2, (value as u16).to_le_bytes().into());
             let total = Field::Raw(5, (self.tensors.len() as i32).to_le_bytes().into());
-            let split = [("split.no", short(index)), ("split.count", short(count)), ("split.tensors.count", total)].map(|(key, field)| (key.to_owned(), field));
-            Self { fields: [if index == 0 { &self.fields[..] } else { &[] }, &split].concat(), tensors: tensors.into() }.bytes()
+            let split = [("split.no", short(index)), ("split.count", short(count)), ("split.tensors.count", total)]
+                .map(|(key, field)| (key.to_owned(), field));
+            Self { fields: [if index == 0 { &self.fields[..] } else { &[] }, &split].concat(), tensors: tensors.into() }
+                .bytes()
         };
         self.tensors.chunks(self.tensors.len().div_ceil(count)).enumerate().map(shard).collect()
     }

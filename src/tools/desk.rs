@@ -34,7 +34,8 @@ impl Desk {
         let path = self.workspace.resolve(name)?;
         if !path.exists() {
             let files = self.workspace.list(self.workspace.root()).files;
-            let same_name = files.iter().map(String::as_str).find(|file| Path::new(file).file_name() == path.file_name());
+            let same_name =
+                files.iter().map(String::as_str).find(|file| Path::new(file).file_name() == path.file_name());
             match same_name.or_else(|| text::closest(name, files.iter().map(String::as_str))) {
                 Some(near) => bail!("there is no file {name}; the nearest name is {near}"),
                 None => bail!("there is no file {name}"),
@@ -63,7 +64,11 @@ impl Desk {
     pub fn save(&self, text: &str) -> Result<String> {
         private_folder(&self.saved)?;
         for entry in std::fs::read_dir(&self.saved)?.flatten() {
-            if entry.metadata().and_then(|facts| facts.modified()).is_ok_and(|at| at.elapsed().is_ok_and(|age| age > KEPT_FOR)) {
+            if entry
+                .metadata()
+                .and_then(|facts| facts.modified())
+                .is_ok_and(|at| at.elapsed().is_ok_and(|age| age > KEPT_FOR))
+            {
                 drop(std::fs::remove_file(entry.path()));
             }
         }
@@ -81,7 +86,10 @@ impl Desk {
         }
         let third = self.result_bytes / 3;
         let (start, end) = (text::head(&result, third), text::tail(&result, third));
-        let (start, end) = (start.rsplit_once('\n').map_or(start, |cut| cut.0), end.trim_end().split_once('\n').map_or(end, |cut| cut.1));
+        let (start, end) = (
+            start.rsplit_once('\n').map_or(start, |cut| cut.0),
+            end.trim_end().split_once('\n').map_or(end, |cut| cut.1),
+        );
         let middle = search::excerpt(&result[start.len()..result.len() - end.len()], &search::terms(request), third);
         let rest = match self.save(&result) {
             Ok(name) => format!("Read or search {name} for the rest"),

@@ -31,13 +31,17 @@ pub struct EditFile {
 /// Where `old` is in `text`. Places where it is a whole line come before whole words, and those before any.
 fn places(text: &str, old: &str, all: bool) -> Vec<usize> {
     let found: Vec<_> = text.match_indices(old).map(|(at, _)| at).collect();
-    let bounded = |is_edge: &dyn Fn(&str, &str) -> bool| found.iter().copied().filter(|at| is_edge(&text[..*at], &text[at + old.len()..])).collect::<Vec<_>>();
+    let bounded = |is_edge: &dyn Fn(&str, &str) -> bool| {
+        found.iter().copied().filter(|at| is_edge(&text[..*at], &text[at + old.len()..])).collect::<Vec<_>>()
+    };
     let lines = bounded(&|before, after| {
         let (before, after) = (before.trim_end_matches([' ', '\t']), after.trim_start_matches([' ', '\t', '\r']));
         !all && (before.is_empty() || before.ends_with('\n')) && (after.is_empty() || after.starts_with('\n'))
     });
     let in_word = |c: char| c.is_alphanumeric() || c == '_';
-    let words = bounded(&|before, after| !(before.ends_with(in_word) && old.starts_with(in_word) || after.starts_with(in_word) && old.ends_with(in_word)));
+    let words = bounded(&|before, after| {
+        !(before.ends_with(in_word) && old.starts_with(in_word) || after.starts_with(in_word) && old.ends_with(in_word))
+    });
     [lines, words].into_iter().find(|places| !places.is_empty()).unwrap_or(found)
 }
 
@@ -50,15 +54,22 @@ impl Arguments for EditFile {
         ensure!(self.old != self.new, "the new text is the same as the old, so nothing changed");
         let mut found = places(&file.text, &self.old, self.all);
         if let Some(under) = &self.under {
-            let Some(from) = places(&file.text, under, false).first().copied() else { bail!("{path} has no line {under:?}") };
+            let Some(from) = places(&file.text, under, false).first().copied() else {
+                bail!("{path} has no line {under:?}")
+            };
             found = found.into_iter().filter(|at| *at > from).take(1).collect();
         }
         if found.is_empty() {
             let lines = file.text.lines().map(str::trim).filter(|line| line.len() < 400).take(5000);
-            let near = text::closest(text::head(self.old.trim(), 400), lines).map(|line| format!("; the nearest line is {line:?}"));
+            let near = text::closest(text::head(self.old.trim(), 400), lines)
+                .map(|line| format!("; the nearest line is {line:?}"));
             bail!("{path} does not have that text{}", near.unwrap_or_default());
         }
-        ensure!(self.all || found.len() == 1, "that text is in {path} {} times; give more of it, or set all", found.len());
+        ensure!(
+            self.all || found.len() == 1,
+            "that text is in {path} {} times; give more of it, or set all",
+            found.len()
+        );
         let (mut after, mut done) = (String::new(), 0);
         for at in &found {
             after.extend([&file.text[done..*at], &self.new]);
@@ -71,11 +82,25 @@ impl Arguments for EditFile {
 
     fn ground(desk: &Desk, scene: &Scene) -> Vec<Value> {
         let files: Vec<_> = texts(desk, scene).collect();
-        let each = |find: &dyn Fn(&str, &str) -> Vec<Value>| Some(files.iter().flat_map(|(name, text)| find(name, text)).collect::<Vec<_>>()).filter(|all| !all.is_empty());
-        let as_lines = |name: &str, text: &str, lines: Vec<(&str, Option<&str>)>| lines.into_iter().map(|(line, under)| line_shape(name, text, line, under)).collect::<Vec<_>>();
-        let about = |subject: &str| each(&|name, text| as_lines(name, text, best_lines(text, subject).iter().map(|hit| (hit.text, hit.context.last().copied())).collect()));
+        let each = |find: &dyn Fn(&str, &str) -> Vec<Value>| {
+            Some(files.iter().flat_map(|(name, text)| find(name, text)).collect::<Vec<_>>())
+                .filter(|all| !all.is_empty())
+        };
+        let as_lines = |name: &str, text: &str, lines: Vec<(&str, Option<&str>)>| {
+            lines.into_iter().map(|(line, under)| line_shape(name, text, line, under)).collect::<Vec<_>>()
+        };
+        let about = |subject: &str| {
+            each(&|name, text| {
+                as_lines(
+                    name,
+                    text,
+                    best_lines(text, subject).iter().map(|hit| (hit.text, hit.context.last().copied())).collect(),
+                )
+            })
+        };
         // Each of "a to 1 and b to 2" is an edit of its own.
-        let changes: Vec<_> = items(&scene.request).into_iter().filter(|item| !words::around(item, "new_value").is_empty()).collect();
+        let changes: Vec<_> =
+            items(&scene.request).into_iter().filter(|item| !words::around(item, "new_value").is_empty()).collect();
         let change = match changes.get(scene.done.len()) {
             Some(change) if changes.len() > 1 => change,
             _ if scene.done.is_empty() => scene.request.as_str(),
@@ -84,15 +109,50 @@ impl Arguments for EditFile {
         let cuts = words::around(change, "new_value");
         let subject = cuts.first().map_or(change, |(before, _)| before);
         let failure = scene.steps.last().filter(|step| step.outcome == Outcome::Error && step.call.name != Self::NAME);
-        let blamed = || each(&|name, text| as_lines(name, text, blamed_line(name, text, &failure.map_or("", |step| &step.result)).map(|line| (line, None)).into_iter().collect()));
-        let by_position = || each(&|name, text| as_lines(name, text, line_by_position(text, subject).map(|line| (line, None)).into_iter().collect()));
-        let any_line = || {
-            let short = |text: &str| scene.named && text.lines().count() <= MAX_CHOICES && !search::terms(subject).iter().any(|term| term.exact);
-            each(&|name, text| as_lines(name, text, text.lines().filter(|line| short(text) && !line.trim().is_empty()).map(|line| (line, None)).collect()))
+        let blamed = || {
+            each(&|name, text| {
+                as_lines(
+                    name,
+                    text,
+                    blamed_line(name, text, &failure.map_or("", |step| &step.result))
+                        .map(|line| (line, None))
+                        .into_iter()
+                        .collect(),
+                )
+            })
         };
-        let shapes = blamed().or_else(|| each(&|name, text| substitution(name, text, change).into_iter().collect())).or_else(by_position);
+        let by_position = || {
+            each(&|name, text| {
+                as_lines(name, text, line_by_position(text, subject).map(|line| (line, None)).into_iter().collect())
+            })
+        };
+        let any_line = || {
+            let short = |text: &str| {
+                scene.named
+                    && text.lines().count() <= MAX_CHOICES
+                    && !search::terms(subject).iter().any(|term| term.exact)
+            };
+            each(&|name, text| {
+                as_lines(
+                    name,
+                    text,
+                    text.lines()
+                        .filter(|line| short(text) && !line.trim().is_empty())
+                        .map(|line| (line, None))
+                        .collect(),
+                )
+            })
+        };
+        let shapes = blamed()
+            .or_else(|| each(&|name, text| substitution(name, text, change).into_iter().collect()))
+            .or_else(by_position);
         let pointed_at = || words::says(change, "pointing").then(|| about(&scene.earlier)).flatten();
-        shapes.or_else(|| about(subject)).or_else(pointed_at).or_else(|| about(change)).or_else(any_line).unwrap_or_default()
+        shapes
+            .or_else(|| about(subject))
+            .or_else(pointed_at)
+            .or_else(|| about(change))
+            .or_else(any_line)
+            .unwrap_or_default()
     }
 }
 
@@ -106,7 +166,8 @@ fn line_shape(name: &str, text: &str, line: &str, under: Option<&str>) -> Value 
 /// The line of a file that an error message last points to.
 fn blamed_line<'a>(name: &str, text: &'a str, error: &str) -> Option<&'a str> {
     let base = name.rsplit('/').next()?;
-    let pointer = regex::Regex::new(&format!(r#"{}"?(?:, line |: line |:| line )([0-9]+)"#, regex::escape(base))).ok()?;
+    let pointer =
+        regex::Regex::new(&format!(r#"{}"?(?:, line |: line |:| line )([0-9]+)"#, regex::escape(base))).ok()?;
     let number: usize = pointer.captures_iter(error).last()?[1].parse().ok()?;
     text.lines().nth(number.checked_sub(1)?).filter(|line| !line.trim().is_empty())
 }
@@ -119,21 +180,33 @@ fn substitution(name: &str, text: &str, request: &str) -> Option<Value> {
     let (old, new) = match quotations[..] {
         [old, new] if text.contains(old) => (old.to_owned(), only(new)),
         _ if is_swap => {
-            let old = spans(before).into_iter().filter(|span| !search::terms(span).is_empty() && places(text, span, true).len() > 0).max_by_key(|span| span.len())?;
-            (old.to_owned(), one_of(spans(after).into_iter().filter(|span| after.trim_start_matches(['"', '\'']).starts_with(span))))
+            let old = spans(before)
+                .into_iter()
+                .filter(|span| !search::terms(span).is_empty() && places(text, span, true).len() > 0)
+                .max_by_key(|span| span.len())?;
+            (
+                old.to_owned(),
+                one_of(spans(after).into_iter().filter(|span| after.trim_start_matches(['"', '\'']).starts_with(span))),
+            )
         }
         _ => return None,
     };
     let many = places(text, &old, true).len() > 1;
-    new["enum"].as_array().is_none_or(|all| !all.is_empty()).then(|| json!({ "path": only(name), "old": only(old), "new": new, "all": many.then(|| only(true)) }))
+    new["enum"]
+        .as_array()
+        .is_none_or(|all| !all.is_empty())
+        .then(|| json!({ "path": only(name), "old": only(old), "new": new, "all": many.then(|| only(true)) }))
 }
 
 /// Each run of up to eight words that has no file name in it, and that neither starts nor ends on a dull word.
 fn spans(text: &str) -> Vec<&str> {
     let tokens: Vec<_> = text.split_whitespace().map(words::bare).filter(|token| !token.is_empty()).take(60).collect();
     let offset = |token: &str| token.as_ptr().addr() - text.as_ptr().addr();
-    let is_dull = |token: &str| words::listed("common", token) || words::listed("asking", token) || words::listed("every", token);
+    let is_dull =
+        |token: &str| words::listed("common", token) || words::listed("asking", token) || words::listed("every", token);
     let runs = (1..=8).flat_map(|length| tokens.windows(length));
-    let runs = runs.filter(|run| !run.iter().any(|token| words::is_path(token)) && !is_dull(run[0]) && !is_dull(run[run.len() - 1]));
+    let runs = runs.filter(|run| {
+        !run.iter().any(|token| words::is_path(token)) && !is_dull(run[0]) && !is_dull(run[run.len() - 1])
+    });
     runs.map(|run| &text[offset(run[0])..offset(run[run.len() - 1]) + run[run.len() - 1].len()]).collect()
 }

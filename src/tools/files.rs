@@ -51,25 +51,38 @@ fn prepare(to: &Path) -> Result<()> {
 
 /// Whether a request is about what is in a file, not the file itself.
 fn is_about_contents(scene: &Scene, name: &str) -> bool {
-    follows(&scene.request, "place", name) && !words::says(&scene.request, "whole") || words::says(&scene.request, "parts")
+    follows(&scene.request, "place", name) && !words::says(&scene.request, "whole")
+        || words::says(&scene.request, "parts")
 }
 
 fn transfers(desk: &Desk, scene: &Scene) -> Vec<Value> {
     let request = &scene.request;
     let unmoved = |name: &&String| !scene.done.iter().any(|done| done["from"] == **name);
-    let Some(from) = scene.files.iter().find(unmoved).filter(|from| !is_about_contents(scene, from)) else { return Vec::new() };
+    let Some(from) = scene.files.iter().find(unmoved).filter(|from| !is_about_contents(scene, from)) else {
+        return Vec::new();
+    };
     let extension = Path::new(from).extension().map(|end| format!(".{}", end.to_string_lossy())).unwrap_or_default();
     let said = words::around(request, "target");
     let word = said.iter().rev().find_map(|(_, after)| {
         let mut tokens = after.split_whitespace().map(words::bare);
-        tokens.find(|token| !token.is_empty() && !words::listed("common", token) && !words::listed("asking", token)).filter(|token| !from.ends_with(token))
+        tokens
+            .find(|token| !token.is_empty() && !words::listed("common", token) && !words::listed("asking", token))
+            .filter(|token| !from.ends_with(token))
     });
-    let is_folder = |word: &str| word.ends_with('/') || words::says(request, "folder") || desk.workspace.resolve(word).is_ok_and(|path| path.is_dir());
+    let is_folder = |word: &str| {
+        word.ends_with('/')
+            || words::says(request, "folder")
+            || desk.workspace.resolve(word).is_ok_and(|path| path.is_dir())
+    };
     let targets = match (scene.new_paths.get(scene.done.len()), word) {
         // A bare new name stays in the file's own folder.
-        (Some(path), _) if !path.contains('/') && words::says(request, "renaming") => vec![Path::new(from).with_file_name(path).display().to_string()],
+        (Some(path), _) if !path.contains('/') && words::says(request, "renaming") => {
+            vec![Path::new(from).with_file_name(path).display().to_string()]
+        }
         (Some(path), _) => vec![path.clone()],
-        (None, Some(word)) if !words::is_path(word) && is_folder(word) && (scene.named || scene.done.is_empty()) => vec![format!("{}/", word.trim_end_matches('/'))],
+        (None, Some(word)) if !words::is_path(word) && is_folder(word) && (scene.named || scene.done.is_empty()) => {
+            vec![format!("{}/", word.trim_end_matches('/'))]
+        }
         _ if !scene.done.is_empty() => return Vec::new(),
         (None, Some(word)) if word.contains('.') => vec![word.to_owned()],
         (None, Some(word)) if words::says(request, "renaming") => vec![format!("{word}{extension}")],
@@ -92,7 +105,10 @@ impl Arguments for MoveFile {
         let report = format!("Moved {} to {}.", self.from, desk.workspace.relative(&to));
         let effects = vec![Effect::Move { from: from.clone(), to: to.clone() }];
         let run = move || anyhow::Ok(std::fs::rename(from, prepare(&to).map(|()| &to)?)?);
-        Ok(Action { effects, run: Box::new(move |_| run().with_context(|| format!("cannot move {}", self.from)).map(|()| report)) })
+        Ok(Action {
+            effects,
+            run: Box::new(move |_| run().with_context(|| format!("cannot move {}", self.from)).map(|()| report)),
+        })
     }
 
     fn ground(desk: &Desk, scene: &Scene) -> Vec<Value> {
@@ -114,7 +130,10 @@ impl Arguments for CopyFile {
             prepare(&to)?;
             anyhow::Ok(std::fs::copy(from, &to).inspect_err(|_| drop(std::fs::remove_file(&to)))?)
         };
-        Ok(Action { effects, run: Box::new(move |_| run().with_context(|| format!("cannot copy {}", self.from)).map(|_| report)) })
+        Ok(Action {
+            effects,
+            run: Box::new(move |_| run().with_context(|| format!("cannot copy {}", self.from)).map(|_| report)),
+        })
     }
 
     fn ground(desk: &Desk, scene: &Scene) -> Vec<Value> {
@@ -132,7 +151,11 @@ impl Arguments for DeleteFile {
         let path = desk.workspace.resolve_entry(&self.path)?;
         ensure!(path.is_symlink() || path.is_file(), "{} is not a file", self.path);
         let effects = vec![Effect::Remove(path.clone())];
-        let run = move || std::fs::remove_file(path).with_context(|| format!("cannot delete {}", self.path)).map(|()| format!("Deleted {}.", self.path));
+        let run = move || {
+            std::fs::remove_file(path)
+                .with_context(|| format!("cannot delete {}", self.path))
+                .map(|()| format!("Deleted {}.", self.path))
+        };
         Ok(Action { effects, run: Box::new(move |_| run()) })
     }
 
@@ -141,10 +164,20 @@ impl Arguments for DeleteFile {
         let wanted = super::grounding::items(&scene.request).join(" , ");
         let goes = |name: &&String| {
             let base = name.rsplit('/').next().unwrap_or(name).to_lowercase();
-            let picks_lines = || desk.read(name).is_ok_and(|text| search::terms(&wanted).iter().any(|term| term.is_in(&text) && !term.is_in(name)));
+            let picks_lines = || {
+                desk.read(name)
+                    .is_ok_and(|text| search::terms(&wanted).iter().any(|term| term.is_in(&text) && !term.is_in(name)))
+            };
             let as_object = follows(&wanted, "deleting", name) || !scene.done.is_empty() || !picks_lines();
             wanted.to_lowercase().contains(&base) && as_object && !is_about_contents(scene, name)
         };
-        scene.files.iter().filter(|name| desk.locate(name).is_ok()).find(goes).map(|name| json!({ "path": only(name) })).into_iter().collect()
+        scene
+            .files
+            .iter()
+            .filter(|name| desk.locate(name).is_ok())
+            .find(goes)
+            .map(|name| json!({ "path": only(name) }))
+            .into_iter()
+            .collect()
     }
 }

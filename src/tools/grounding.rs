@@ -43,7 +43,9 @@ pub fn follows(request: &str, list: &str, name: &str) -> bool {
     words::around(request, list).iter().any(|(_, after)| {
         let plain = words::plain(after);
         let mut rest = plain.split(' ').skip_while(|word| ["the", "my", "our", "a", "new", "file"].contains(word));
-        rest.next().is_some_and(|word| word.ends_with(&base) || base.starts_with(&format!("{word}.")) || base.starts_with(&format!("{word} ")))
+        rest.next().is_some_and(|word| {
+            word.ends_with(&base) || base.starts_with(&format!("{word}.")) || base.starts_with(&format!("{word} "))
+        })
     })
 }
 
@@ -66,7 +68,9 @@ pub fn dictated(request: &str) -> Vec<String> {
 /// The things that a request lists, as in "Ann, Bo and Cy", up to any that it says to spare.
 pub fn items(request: &str) -> Vec<&str> {
     let parts = request.split([',', ';']).flat_map(|part| part.split(" and ")).flat_map(|part| part.split(". "));
-    let wanted = parts.flat_map(|part| part.split(" but ").next()).filter(|part| words::after_opening(part, words::list("sparing")).is_none());
+    let wanted = parts
+        .flat_map(|part| part.split(" but ").next())
+        .filter(|part| words::after_opening(part, words::list("sparing")).is_none());
     wanted.filter(|part| !part.trim().is_empty()).collect()
 }
 

@@ -28,7 +28,8 @@ fn has(line: &str, phrase: &str) -> bool {
     let line = if phrase.contains(char::is_uppercase) { line.into() } else { line.to_lowercase() };
     let in_word = |c: char| c.is_alphanumeric() && c < '\u{2e80}';
     line.match_indices(phrase).any(|(at, _)| {
-        !(line[..at].ends_with(in_word) && phrase.starts_with(in_word) || line[at + phrase.len()..].starts_with(in_word) && phrase.ends_with(in_word))
+        !(line[..at].ends_with(in_word) && phrase.starts_with(in_word)
+            || line[at + phrase.len()..].starts_with(in_word) && phrase.ends_with(in_word))
     })
 }
 
@@ -45,11 +46,15 @@ impl Filter {
     fn split<'a>(&self, text: &'a str) -> (Vec<&'a str>, Vec<&'a str>) {
         let is_given = |line: &str| self.without.is_empty() && self.with == [line.trim()];
         let whole = text.lines().any(is_given);
-        text.split_inclusive('\n').partition(|line| if whole { is_given(line) } else { self.is_empty() || !line.trim().is_empty() && self.accepts(line) })
+        text.split_inclusive('\n').partition(|line| {
+            if whole { is_given(line) } else { self.is_empty() || !line.trim().is_empty() && self.accepts(line) }
+        })
     }
 
     fn describe(&self) -> String {
-        let part = |word: &str, phrases: &[String]| if phrases.is_empty() { String::new() } else { format!(" {word} {}", phrases.join(" and ")) };
+        let part = |word: &str, phrases: &[String]| {
+            if phrases.is_empty() { String::new() } else { format!(" {word} {}", phrases.join(" and ")) }
+        };
         part("with", &self.with) + &part("without", &self.without)
     }
 
@@ -57,7 +62,11 @@ impl Filter {
     fn from_request(request: &str, name: &str, text: &str) -> Self {
         let mut filter = Self::default();
         let quotations: Vec<_> = words::quoted(request).into_iter().filter(|text| !words::is_path(text)).collect();
-        let body = if text.starts_with('#') || Table::parse(name, text).is_ok() { text.split_once('\n').map_or("", |cut| cut.1) } else { text };
+        let body = if text.starts_with('#') || Table::parse(name, text).is_ok() {
+            text.split_once('\n').map_or("", |cut| cut.1)
+        } else {
+            text
+        };
         let mut terms = search::terms(request);
         terms.sort_by_key(|term| !term.exact);
         for term in terms {
@@ -73,7 +82,8 @@ impl Filter {
                 (None, None) if term.exact && !term.is_in(name) => term.word.clone(),
                 (None, None) => continue,
             };
-            let narrows = term.exact || body.lines().any(|line| filter.accepts(line) && has(line, &phrase) != term.negated);
+            let narrows =
+                term.exact || body.lines().any(|line| filter.accepts(line) && has(line, &phrase) != term.negated);
             let list = if term.negated { &mut filter.without } else { &mut filter.with };
             if narrows && !list.contains(&phrase) {
                 list.push(phrase);
@@ -107,19 +117,26 @@ impl Arguments for CountLines {
         reading(desk, move |desk| {
             let text = desk.read(&self.path)?;
             let lines = text.lines().filter(|line| !line.trim().is_empty() && self.filter.accepts(line)).count();
-            let blank = if self.filter.is_empty() && text.trim_end().contains("\n\n") { ", not counting blank ones" } else { "" };
+            let blank = if self.filter.is_empty() && text.trim_end().contains("\n\n") {
+                ", not counting blank ones"
+            } else {
+                ""
+            };
             Ok(format!("{} has {}{}{blank}.", self.path, count(lines, "line"), self.filter.describe()))
         })
     }
 
     fn ground(desk: &Desk, scene: &Scene) -> Vec<Value> {
-        let counts = words::says(&scene.request, "count") || words::says(&scene.earlier, "count") && !words::says(&scene.request, "sum");
+        let counts = words::says(&scene.request, "count")
+            || words::says(&scene.earlier, "count") && !words::says(&scene.request, "sum");
         let shape = |(name, text): (&str, String)| {
             let filter = Filter::from_request(&scene.request, name, &text);
             // "How many eggs?" of a recipe asks for a number in one line, not for a count of lines.
             let mut picked = text.lines().filter(|line| filter.accepts(line));
-            let is_lookup = picked.next().is_some_and(|line| line.contains(char::is_numeric)) && picked.next().is_none();
-            (!is_lookup || words::says(&scene.request, "tallying")).then(|| filter.narrow(json!({ "path": only(name) })))
+            let is_lookup =
+                picked.next().is_some_and(|line| line.contains(char::is_numeric)) && picked.next().is_none();
+            (!is_lookup || words::says(&scene.request, "tallying"))
+                .then(|| filter.narrow(json!({ "path": only(name) })))
         };
         texts(desk, scene).take(1).filter(|_| counts).filter_map(shape).collect()
     }
@@ -145,9 +162,16 @@ fn picks(scene: &Scene, name: &str, text: &str) -> Option<Value> {
     let gone: String = scene.done.iter().map(|done| done["with"].to_string()).collect();
     let is_new = |item: &&str| !search::terms(item).iter().any(|term| term.is_in(&gone));
     // After the first, only a short item counts: a longer one is more likely a reason.
-    let is_item = |item: &&str| scene.done.is_empty() || search::terms(item).iter().all(|term| term.is_in(text) || term.is_in(name));
-    let is_there = |item: &&str| search::terms(item).iter().all(|term| !term.exact || term.is_in(text) || term.is_in(name) || search::terms(item).len() > 3);
-    let mut subjects: Vec<_> = items(&scene.request).into_iter().filter(is_new).filter(is_item).filter(is_there).collect();
+    let is_item = |item: &&str| {
+        scene.done.is_empty() || search::terms(item).iter().all(|term| term.is_in(text) || term.is_in(name))
+    };
+    let is_there = |item: &&str| {
+        search::terms(item)
+            .iter()
+            .all(|term| !term.exact || term.is_in(text) || term.is_in(name) || search::terms(item).len() > 3)
+    };
+    let mut subjects: Vec<_> =
+        items(&scene.request).into_iter().filter(is_new).filter(is_item).filter(is_there).collect();
     if scene.done.is_empty() && words::says(&scene.request, "pointing") && search::terms(&scene.request).is_empty() {
         subjects.push(&scene.earlier);
     }
@@ -195,8 +219,12 @@ impl Transfer {
         let (picked, rest) = self.filter.split(&text[header.len()..]);
         ensure!(!picked.is_empty(), "{} has no line{}", self.from, self.filter.describe());
         let start = if target.text.is_empty() && Table::is_named_as_one(&self.to) { header } else { &target.text };
-        let ended = |text: &str| if text.is_empty() || text.ends_with('\n') { text.to_owned() } else { format!("{text}\n") };
-        let (after, report) = (ended(start) + &ended(&picked.concat()), format!("{verb} {} to {}.", count(picked.len(), "line"), self.to));
+        let ended =
+            |text: &str| if text.is_empty() || text.ends_with('\n') { text.to_owned() } else { format!("{text}\n") };
+        let (after, report) = (
+            ended(start) + &ended(&picked.concat()),
+            format!("{verb} {} to {}.", count(picked.len(), "line"), self.to),
+        );
         Ok((target.change(after, report)?, header.to_owned() + &rest.concat()))
     }
 
@@ -204,7 +232,8 @@ impl Transfer {
     fn ends<'a>(desk: &Desk, scene: &'a Scene) -> Option<(&'a str, String, &'a String)> {
         let existing = scene.files.iter().find(|name| follows(&scene.request, "destination", name));
         let to = scene.new_paths.last().or(existing)?;
-        let (from, text) = texts(desk, scene).find(|(name, _)| name != to && !scene.done.iter().any(|done| done["from"] == *name))?;
+        let (from, text) =
+            texts(desk, scene).find(|(name, _)| name != to && !scene.done.iter().any(|done| done["from"] == *name))?;
         (scene.named || scene.done.is_empty()).then_some((from, text, to))
     }
 }
@@ -229,7 +258,11 @@ impl Arguments for CopyLines {
         };
         // Lines picked in a way that no word captures are for the model to write out.
         let whole = !words::says(&scene.request, "parts") && scene.files.len() > 1;
-        if filter.is_empty() && !whole { Vec::new() } else { vec![filter.narrow(json!({ "from": only(from), "to": only(to) }))] }
+        if filter.is_empty() && !whole {
+            Vec::new()
+        } else {
+            vec![filter.narrow(json!({ "from": only(from), "to": only(to) }))]
+        }
     }
 }
 
@@ -273,19 +306,31 @@ impl Arguments for SortLines {
 
     fn plan(self, desk: &Arc<Desk>) -> Result<Action> {
         let (text, to) = (desk.read(&self.path)?, self.to.as_ref().unwrap_or(&self.path));
-        ensure!(!Table::is_named_as_one(&self.path), "{} is a table; sort it by a column with a terminal command", self.path);
+        ensure!(
+            !Table::is_named_as_one(&self.path),
+            "{} is a table; sort it by a column with a terminal command",
+            self.path
+        );
         let mut lines: Vec<_> = text.trim_end().lines().collect();
-        let number = |line: &str| line.split_whitespace().next().and_then(|word| word.parse::<f64>().ok()).unwrap_or(f64::INFINITY);
+        let number = |line: &str| {
+            line.split_whitespace().next().and_then(|word| word.parse::<f64>().ok()).unwrap_or(f64::INFINITY)
+        };
         lines.sort_by_cached_key(|line| line.to_lowercase());
         lines.sort_by(|a, b| number(a).total_cmp(&number(b)));
         if self.reverse {
             lines.reverse();
         }
-        desk.open_or_new(to)?.change(lines.join("\n") + "\n", format!("Sorted {} into {to}.", count(lines.len(), "line")))
+        desk.open_or_new(to)?
+            .change(lines.join("\n") + "\n", format!("Sorted {} into {to}.", count(lines.len(), "line")))
     }
 
     fn ground(_: &Desk, scene: &Scene) -> Vec<Value> {
         let reverse = words::says(&scene.request, "reversed").then(|| only(true));
-        scene.files.first().map(|name| json!({ "path": only(name), "reverse": reverse, "to": scene.new_paths.last().map(only) })).into_iter().collect()
+        scene
+            .files
+            .first()
+            .map(|name| json!({ "path": only(name), "reverse": reverse, "to": scene.new_paths.last().map(only) }))
+            .into_iter()
+            .collect()
     }
 }

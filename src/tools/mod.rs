@@ -57,7 +57,8 @@ impl<A: Arguments> Tool for Typed<A> {
     }
 
     fn plan(&self, arguments: &Value) -> Result<Action> {
-        let wrong = |cause: String| anyhow!("the arguments do not fit {}: {}", A::NAME, crate::text::one_line(&cause, 300));
+        let wrong =
+            |cause: String| anyhow!("the arguments do not fit {}: {}", A::NAME, crate::text::one_line(&cause, 300));
         jsonschema::validate(&self.spec.schema, arguments).map_err(|error| wrong(error.to_string()))?;
         A::deserialize(arguments).map_err(|error| wrong(error.to_string()))?.plan(&self.desk)
     }
@@ -65,26 +66,36 @@ impl<A: Arguments> Tool for Typed<A> {
     fn ground(&self, scene: &Scene) -> Vec<CallShape> {
         let shapes = if scene.done.is_empty() || A::REPEATS { A::ground(&self.desk, scene) } else { Vec::new() };
         let objects = shapes.into_iter().filter_map(|shape| shape.as_object().cloned());
-        let given = |arguments: serde_json::Map<_, _>| arguments.into_iter().filter(|(_, schema): &(_, Value)| !schema.is_null()).collect();
+        let given = |arguments: serde_json::Map<_, _>| {
+            arguments.into_iter().filter(|(_, schema): &(_, Value)| !schema.is_null()).collect()
+        };
         objects.map(|arguments| CallShape { tool: A::NAME.into(), arguments: given(arguments) }).collect()
     }
 }
 
 fn typed<A: Arguments>(desk: &Arc<Desk>) -> Box<dyn Tool> {
-    let settings = schemars::generate::SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
+    let settings =
+        schemars::generate::SchemaSettings::draft2020_12().with(|settings| settings.inline_subschemas = true);
     let derived = settings.into_generator().into_root_schema_for::<A>().to_value();
     let mut properties = derived["properties"].clone();
     // An optional argument is left out, never null.
-    for property in properties.as_object_mut().into_iter().flat_map(|all| all.values_mut().filter_map(Value::as_object_mut)) {
+    for property in
+        properties.as_object_mut().into_iter().flat_map(|all| all.values_mut().filter_map(Value::as_object_mut))
+    {
         property.retain(|key, _| key != "default" && key != "format");
         if let Some(kind) = property["type"].get(0).cloned() {
             property["type"] = kind;
         }
     }
     let required = derived.get("required").cloned().unwrap_or(json!([]));
-    let schema = json!({ "type": "object", "properties": properties, "required": required, "additionalProperties": false });
+    let schema =
+        json!({ "type": "object", "properties": properties, "required": required, "additionalProperties": false });
     let description = derived["description"].as_str().unwrap_or_default().to_owned();
-    Box::new(Typed::<A> { spec: ToolSpec { name: A::NAME.into(), description, schema }, desk: desk.clone(), arguments: PhantomData })
+    Box::new(Typed::<A> {
+        spec: ToolSpec { name: A::NAME.into(), description, schema },
+        desk: desk.clone(),
+        arguments: PhantomData,
+    })
 }
 
 type Maker = fn(&Arc<Desk>) -> Box<dyn Tool>;
@@ -131,8 +142,13 @@ pub fn check(settings: &config::Tools) -> Result<()> {
 /// The tools that the settings turn on.
 pub fn enabled(desk: &Arc<Desk>, settings: &config::Tools, guided: bool) -> Vec<Box<dyn Tool>> {
     let has = |list: &Option<Vec<String>>, name: &str| list.as_ref().map(|list| list.iter().any(|item| item == name));
-    let sets = TOOLSETS.iter().filter(|(name, general, _)| has(&settings.toolsets, name).unwrap_or(guided || *general || settings.allow.is_some()));
-    sets.flat_map(|set| set.2).filter(|(name, _)| has(&settings.allow, name).unwrap_or(true)).map(|(_, make)| make(desk)).collect()
+    let sets = TOOLSETS.iter().filter(|(name, general, _)| {
+        has(&settings.toolsets, name).unwrap_or(guided || *general || settings.allow.is_some())
+    });
+    sets.flat_map(|set| set.2)
+        .filter(|(name, _)| has(&settings.allow, name).unwrap_or(true))
+        .map(|(_, make)| make(desk))
+        .collect()
 }
 
 /// An action that changes nothing.

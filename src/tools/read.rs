@@ -53,14 +53,21 @@ impl Arguments for ReadFile {
                     let next = first + page.split('\n').count();
                     format!("{page}\n[Lines {first} to {} of {total}. Read on with from_line={next}.]", next - 1)
                 }
-                None => format!("{}\n[Only the start of line {first} of {total}. Use about= to look in it.]", text::head(rest, room)),
+                None => format!(
+                    "{}\n[Only the start of line {first} of {total}. Use about= to look in it.]",
+                    text::head(rest, room)
+                ),
             })
         })
     }
 
     fn ground(_: &Desk, scene: &Scene) -> Vec<Value> {
         let path = one_of(&scene.files);
-        if scene.files.is_empty() { Vec::new() } else { vec![json!({ "path": path, "about": any_text() }), json!({ "path": path })] }
+        if scene.files.is_empty() {
+            Vec::new()
+        } else {
+            vec![json!({ "path": path, "about": any_text() }), json!({ "path": path })]
+        }
     }
 }
 
@@ -94,7 +101,9 @@ impl Arguments for ListFiles {
     fn ground(desk: &Desk, scene: &Scene) -> Vec<Value> {
         let tokens = || scene.request.split_whitespace().map(words::bare).filter(|token| !token.is_empty());
         let folder = tokens().find(|token| desk.workspace.resolve(token).is_ok_and(|path| path.is_dir()));
-        let ending = tokens().map(|token| token.trim_start_matches('.')).find(|token| token.len() > 1 && words::listed("extensions", token) && !words::listed("common", token));
+        let ending = tokens()
+            .map(|token| token.trim_start_matches('.'))
+            .find(|token| token.len() > 1 && words::listed("extensions", token) && !words::listed("common", token));
         vec![json!({ "path": folder.map(only), "ending": ending.map(|ending| only(format!(".{ending}"))) })]
     }
 }
@@ -132,7 +141,10 @@ impl Arguments for SearchFiles {
                 };
                 let matches = text.lines().zip(1..).filter_map(|(line, number)| {
                     let at = literal.find(line).or_else(|| regex.as_ref()?.find(line))?.start();
-                    Some(format!("{file}:{number}: {}", text::one_line(&line[line.floor_char_boundary(at.saturating_sub(120))..], 300)))
+                    Some(format!(
+                        "{file}:{number}: {}",
+                        text::one_line(&line[line.floor_char_boundary(at.saturating_sub(120))..], 300)
+                    ))
                 });
                 found.extend(matches.take(MAX_MATCHES - found.len()));
                 if found.len() == MAX_MATCHES {
@@ -143,8 +155,13 @@ impl Arguments for SearchFiles {
             if found.is_empty() {
                 found.push(format!("No line matches {:?}.", self.pattern));
             }
-            found.extend((skipped > 0).then(|| format!("[Skipped {} that could not be read as text.]", text::count(skipped, "file"))));
-            found.extend((!complete).then(|| format!("[Only the nearest {} files were searched. Give a folder.]", files.len())));
+            found.extend(
+                (skipped > 0)
+                    .then(|| format!("[Skipped {} that could not be read as text.]", text::count(skipped, "file"))),
+            );
+            found.extend(
+                (!complete).then(|| format!("[Only the nearest {} files were searched. Give a folder.]", files.len())),
+            );
             Ok(found.join("\n"))
         };
         Ok(Action { effects: Vec::new(), run: Box::new(run) })
@@ -152,7 +169,8 @@ impl Arguments for SearchFiles {
 
     fn ground(_: &Desk, scene: &Scene) -> Vec<Value> {
         let terms = search::terms(&scene.request);
-        let patterns: Vec<_> = words::quoted(&scene.request).into_iter().chain(terms.iter().map(|term| term.word.as_str())).collect();
+        let patterns: Vec<_> =
+            words::quoted(&scene.request).into_iter().chain(terms.iter().map(|term| term.word.as_str())).collect();
         if patterns.is_empty() { Vec::new() } else { vec![json!({ "pattern": one_of(patterns) })] }
     }
 }

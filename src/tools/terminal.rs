@@ -13,7 +13,8 @@ use crate::protocol::{Action, Cancel, Effect, Scene};
 use crate::sandbox::{self, Ending};
 use crate::search::words;
 
-const INTERPRETERS: [(&str, &str); 5] = [(".py", "python3"), (".sh", "bash"), (".js", "node"), (".rb", "ruby"), (".pl", "perl")];
+const INTERPRETERS: [(&str, &str); 5] =
+    [(".py", "python3"), (".sh", "bash"), (".js", "node"), (".rb", "ruby"), (".pl", "perl")];
 
 /// Run a shell command in the workspace. There is no network.
 #[derive(Deserialize, JsonSchema)]
@@ -61,17 +62,30 @@ impl Arguments for Terminal {
 
     fn ground(_: &Desk, scene: &Scene) -> Vec<Value> {
         let request = &scene.request;
-        let typed = request.split('`').nth(1).filter(|command| !command.trim().is_empty() && !scene.files.iter().any(|name| name == command));
+        let typed = request
+            .split('`')
+            .nth(1)
+            .filter(|command| !command.trim().is_empty() && !scene.files.iter().any(|name| name == command));
         let script = scene.files.iter().find_map(|name| Some((name, interpreter(name)?)));
         let command = match (typed, script) {
             (Some(command), _) => only(command),
             (None, Some((name, program))) => {
                 let start = format!("{program} {}{}", if name.starts_with('-') { "./" } else { "" }, quote(name));
                 let rest = request.split_once(name.as_str()).map_or("", |cut| cut.1);
-                let takes_arguments = words::after_opening(rest, words::list("arguments")).is_some() || rest.trim_start().starts_with(|c: char| c == '-' || c.is_numeric());
-                let tokens = rest.split_whitespace().map(|token| token.trim_matches(|c| ",?!\"'".contains(c)).trim_end_matches('.'));
-                let useful = |token: &&str| !token.is_empty() && !["common", "asking", "arguments"].iter().any(|list| words::listed(list, token));
-                let arguments: Vec<_> = tokens.filter(useful).take(12).map(|token| format!("( {})?", regex::escape(&quote(token)))).collect();
+                let takes_arguments = words::after_opening(rest, words::list("arguments")).is_some()
+                    || rest.trim_start().starts_with(|c: char| c == '-' || c.is_numeric());
+                let tokens = rest
+                    .split_whitespace()
+                    .map(|token| token.trim_matches(|c| ",?!\"'".contains(c)).trim_end_matches('.'));
+                let useful = |token: &&str| {
+                    !token.is_empty()
+                        && !["common", "asking", "arguments"].iter().any(|list| words::listed(list, token))
+                };
+                let arguments: Vec<_> = tokens
+                    .filter(useful)
+                    .take(12)
+                    .map(|token| format!("( {})?", regex::escape(&quote(token))))
+                    .collect();
                 if takes_arguments { matching(&(regex::escape(&start) + &arguments.concat())) } else { only(start) }
             }
             // A script that is not there is reported, not guessed at.

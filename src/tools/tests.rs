@@ -48,7 +48,8 @@ fn a_doubtful_edit_changes_nothing_and_says_why() {
     assert_has(&failure(call(&folder, "edit_file", edit("port = 1"))), "2 times");
     assert_has(&failure(call(&folder, "edit_file", edit("prot = 1"))), "the nearest line is \"port = 1\"");
     assert_has(&failure(call(&folder, "edit_file", json!({ "path": "a.ini" }))), "do not fit");
-    call(&folder, "edit_file", json!({ "path": "a.ini", "old": "port = 1", "new": "port = 2", "under": "[db]" })).unwrap();
+    call(&folder, "edit_file", json!({ "path": "a.ini", "old": "port = 1", "new": "port = 2", "under": "[db]" }))
+        .unwrap();
     assert_eq!(folder.read("a.ini"), "[web]\nport = 1\n[db]\nport = 2\n");
 }
 
@@ -65,7 +66,12 @@ fn a_file_that_changes_while_the_user_is_asked_is_not_overwritten() {
 fn what_cannot_be_read_is_named() {
     let folder = Folder::new(&[("docs/notes.txt", "x")]);
     folder.write("a.png", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x01");
-    for (path, cause) in [("a.png", "binary data"), ("docs", "is a folder"), ("notes.txt", "nearest name is docs/notes.txt"), ("../x", "outside")] {
+    for (path, cause) in [
+        ("a.png", "binary data"),
+        ("docs", "is a folder"),
+        ("notes.txt", "nearest name is docs/notes.txt"),
+        ("../x", "outside"),
+    ] {
         assert_has(&failure(call(&folder, "read_file", json!({ "path": path }))), cause);
     }
 }
@@ -87,17 +93,24 @@ fn a_long_file_can_be_paged_through_to_its_end() {
 #[test]
 fn a_long_result_keeps_what_matters_and_the_rest_stays_reachable() {
     let folder = Folder::new(&[]);
-    let result: String = (0..5000).map(|n| if n == 2500 { "the gasket failed\n".into() } else { format!("step {n} passed\n") }).collect();
+    let result: String = (0..5000)
+        .map(|n| if n == 2500 { "the gasket failed\n".into() } else { format!("step {n} passed\n") })
+        .collect();
     let short = folder.desk.shorten(result, "what happened to the gasket?");
     assert!(short.len() < 2200);
     assert_has(&short, "the gasket failed");
     let saved = short.split(' ').find(|word| word.starts_with("saved:")).unwrap();
-    assert_has(&call(&folder, "search_files", json!({ "pattern": "step 3777 ", "path": saved })).unwrap(), ":3778: step 3777 passed");
+    assert_has(
+        &call(&folder, "search_files", json!({ "pattern": "step 3777 ", "path": saved })).unwrap(),
+        ":3778: step 3777 passed",
+    );
 }
 
 #[test]
 fn a_new_line_joins_the_list_in_its_own_style() {
-    for (before, after) in [("a", "a\nb\n"), ("- [x] a\n", "- [x] a\n- [ ] b\n"), ("1. a\n\n", "1. a\n2. b\n\n"), ("", "b\n")] {
+    for (before, after) in
+        [("a", "a\nb\n"), ("- [x] a\n", "- [x] a\n- [ ] b\n"), ("1. a\n\n", "1. a\n2. b\n\n"), ("", "b\n")]
+    {
         let folder = Folder::new(&[("list.md", before)]);
         call(&folder, "add_line", json!({ "path": "list.md", "text": "b" })).unwrap();
         assert_eq!(folder.read("list.md"), after);
@@ -124,15 +137,27 @@ fn a_table_gives_the_same_total_however_it_was_exported() {
     ];
     for text in exports {
         let folder = Folder::new(&[("rain.CSV", text)]);
-        let sum = |conditions: Value| call(&folder, "query_csv", json!({ "path": "rain.CSV", "operation": "sum", "column": "mm", "where": conditions })).unwrap();
-        assert_eq!([sum(json!([])), sum(json!(["town = Oslo"]))], ["The total mm is 1210.5.", "The total mm where town = Oslo is 1203.5."]);
+        let sum = |conditions: Value| {
+            call(
+                &folder,
+                "query_csv",
+                json!({ "path": "rain.CSV", "operation": "sum", "column": "mm", "where": conditions }),
+            )
+            .unwrap()
+        };
+        assert_eq!(
+            [sum(json!([])), sum(json!(["town = Oslo"]))],
+            ["The total mm is 1210.5.", "The total mm where town = Oslo is 1203.5."]
+        );
     }
 }
 
 #[test]
 fn a_table_s_odd_cells_are_owned_up_to() {
     let folder = Folder::new(&[("a.csv", "name,n\nA,1\nB,lots\n"), ("b.csv", "name,n\nDoe, Jo,1\n")]);
-    let sum = |path: &str, column: &str| call(&folder, "query_csv", json!({ "path": path, "operation": "sum", "column": column }));
+    let sum = |path: &str, column: &str| {
+        call(&folder, "query_csv", json!({ "path": path, "operation": "sum", "column": column }))
+    };
     assert_has(&sum("a.csv", "n").unwrap(), "Left out 1 row without a number");
     assert_has(&failure(sum("a.csv", "m")), "the columns are name, n");
     assert_has(&failure(sum("b.csv", "n")), "line 2 of b.csv has more cells");
@@ -160,7 +185,10 @@ fn arguments_are_narrowed_to_the_file_and_the_request() {
     assert_eq!(offered(&folder, "edit_file", "a.ini", "set the db port to 9"), [edit]);
     let query = json!({ "path": "rain.csv", "operation": "sum", "column": "mm", "where": ["town = Bergen"] });
     assert_eq!(offered(&folder, "query_csv", "rain.csv", "total rain in bergen"), [query]);
-    assert_eq!(offered(&folder, "remove_lines", "team.txt", "take Ann off team.txt"), [json!({ "path": "team.txt", "with": ["Ann Lee"] })]);
+    assert_eq!(
+        offered(&folder, "remove_lines", "team.txt", "take Ann off team.txt"),
+        [json!({ "path": "team.txt", "with": ["Ann Lee"] })]
+    );
     assert!(offered(&folder, "remove_lines", "team.txt", "take Bob off team.txt").is_empty());
     assert!(offered(&folder, "delete_file", "team.txt", "delete Ann from team.txt").is_empty());
     assert!(offered(&folder, "write_file", "team.txt", "write Bob in team.txt").is_empty());
@@ -169,11 +197,20 @@ fn arguments_are_narrowed_to_the_file_and_the_request() {
 #[test]
 fn no_request_makes_grounding_panic() {
     let folder = Folder::new(&[("a.csv", "名,n\né,1\nİ,2\n"), ("b.py", "# é\nprint(1)\n")]);
-    let pieces = ["a.csv", "b.py", "é", "İ", "漢", "'", "\"", "`", ":", "\n", " to ", " and ", "replace ", " with ", "line 0", " all ", "over ", "1,", ".", " ", "say "];
+    let pieces = [
+        "a.csv", "b.py", "é", "İ", "漢", "'", "\"", "`", ":", "\n", " to ", " and ", "replace ", " with ", "line 0",
+        " all ", "over ", "1,", ".", " ", "say ",
+    ];
     let (tools, mut random) = (enabled(&folder.desk, &config::Tools::default(), true), fastrand::Rng::with_seed(7));
     for _ in 0..150 {
         let request: String = (0..random.usize(1..12)).map(|_| pieces[random.usize(..pieces.len())]).collect();
-        let scene = Scene { request, files: vec!["a.csv".into(), "b.py".into()], named: true, new_paths: Vec::from_iter(random.bool().then(|| "c.txt".into())), ..Scene::default() };
+        let scene = Scene {
+            request,
+            files: vec!["a.csv".into(), "b.py".into()],
+            named: true,
+            new_paths: Vec::from_iter(random.bool().then(|| "c.txt".into())),
+            ..Scene::default()
+        };
         for tool in &tools {
             let is_parameter = |key: &String| tool.spec().parameters().any(|(name, _, _)| name == key);
             assert!(tool.ground(&scene).iter().all(|shape| shape.arguments.keys().all(is_parameter)), "{scene:?}");
@@ -184,9 +221,18 @@ fn no_request_makes_grounding_panic() {
 #[test]
 fn toolsets_and_the_allow_list_choose_the_tools() {
     let folder = Folder::new(&[]);
-    let names = |settings: &config::Tools| enabled(&folder.desk, settings, false).iter().map(|tool| tool.spec().name.clone()).collect::<Vec<_>>().join(" ");
-    assert_eq!(names(&config::Tools::default()), "read_file list_files search_files write_file edit_file calculate terminal");
-    let mut settings = config::Tools { toolsets: Some(vec!["read".into()]), allow: Some(vec!["read_file".into(), "terminal".into()]), ..Default::default() };
+    let names = |settings: &config::Tools| {
+        enabled(&folder.desk, settings, false).iter().map(|tool| tool.spec().name.clone()).collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(
+        names(&config::Tools::default()),
+        "read_file list_files search_files write_file edit_file calculate terminal"
+    );
+    let mut settings = config::Tools {
+        toolsets: Some(vec!["read".into()]),
+        allow: Some(vec!["read_file".into(), "terminal".into()]),
+        ..Default::default()
+    };
     assert_eq!(names(&settings), "read_file");
     settings.allow = Some(vec!["red_file".into()]);
     assert_has(&failure(check(&settings)), "Choose from read_file");

@@ -44,7 +44,8 @@ impl Arguments for WriteFile {
 
     fn ground(desk: &Desk, scene: &Scene) -> Vec<Value> {
         let first = scene.done.is_empty();
-        let replaceable = |(_, text): &(&str, String)| text.trim().is_empty() || words::says(&scene.request, "overwriting");
+        let replaceable =
+            |(_, text): &(&str, String)| text.trim().is_empty() || words::says(&scene.request, "overwriting");
         let existing = texts(desk, scene).filter(|_| scene.named && first).find(replaceable).map(|(name, _)| name);
         let targets = || scene.new_paths.iter().filter(|path| !scene.done.iter().any(|done| done["path"] == **path));
         // A missing file that is to be read from is not one to make up.
@@ -53,7 +54,9 @@ impl Arguments for WriteFile {
         }
         let path = match targets().next().map(String::as_str).or(existing) {
             Some(path) => only(path),
-            None if first && !scene.named && words::says(&scene.request, "keeping") => matching(r"[\w-]{1,40}\.[a-z]{1,4}"),
+            None if first && !scene.named && words::says(&scene.request, "keeping") => {
+                matching(r"[\w-]{1,40}\.[a-z]{1,4}")
+            }
             None => return Vec::new(),
         };
         let content = if words::says(&scene.request, "empty") { Some(only("")) } else { new_text(scene) };
@@ -73,11 +76,14 @@ pub struct AddLine {
     before: Option<String>,
 }
 
-static BULLET: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^(\s*)(?:([-*•] )(\[[ xX]\] )?|([0-9]{1,6})([.)] ))").expect("a fixed pattern"));
+static BULLET: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"^(\s*)(?:([-*•] )(\[[ xX]\] )?|([0-9]{1,6})([.)] ))").expect("a fixed pattern"));
 
 /// `line` as the next item of the list that `neighbour` is in, if it is in one.
 fn as_item(line: &str, neighbour: &str, is_last: bool) -> String {
-    let Some(parts) = BULLET.captures(neighbour).filter(|_| !BULLET.is_match(line) && !line.starts_with('#')) else { return line.to_owned() };
+    let Some(parts) = BULLET.captures(neighbour).filter(|_| !BULLET.is_match(line) && !line.starts_with('#')) else {
+        return line.to_owned();
+    };
     match parts.get(4).and_then(|number| number.as_str().parse::<u32>().ok()) {
         Some(number) => format!("{}{}{}{line}", &parts[1], number + u32::from(is_last), &parts[5]),
         None => format!("{}{}{}{line}", &parts[1], &parts[2], parts.get(3).map_or("", |_| "[ ] ")),
@@ -88,16 +94,20 @@ fn as_item(line: &str, neighbour: &str, is_last: bool) -> String {
 /// Left free, a small model writes out the lines that the file already has.
 fn own_words(scene: &Scene, name: &str) -> Option<Value> {
     let request = &scene.request;
-    let has_source = scene.files.len() > 1 || scene.steps.iter().any(|step| step.call.arguments["path"] != name || step.call.name == "count_lines");
+    let has_source = scene.files.len() > 1
+        || scene.steps.iter().any(|step| step.call.arguments["path"] != name || step.call.name == "count_lines");
     let is_new = search::terms(request).iter().any(|term| !term.is_in(name));
     if has_source || !is_new || words::says(request, "composing") || !dictated(request).is_empty() {
         return None;
     }
     let tokens = request.split_whitespace().map(words::bare).map(|token| token.trim_end_matches("'s"));
-    let is_dull = |token: &str| words::is_path(token) || words::listed("common", token) || words::listed("adding", token);
-    let starts: Vec<_> = tokens.filter(|token| !token.is_empty() && !is_dull(token)).take(MAX_CHOICES).map(regex::escape).collect();
+    let is_dull =
+        |token: &str| words::is_path(token) || words::listed("common", token) || words::listed("adding", token);
+    let starts: Vec<_> =
+        tokens.filter(|token| !token.is_empty() && !is_dull(token)).take(MAX_CHOICES).map(regex::escape).collect();
     let line = format!("(?i:{})[^\\n]*", starts.join("|"));
-    (!starts.is_empty()).then(|| matching(&format!("{line}(\\n{line}){{0,{}}}", items(request).len().saturating_sub(1))))
+    (!starts.is_empty())
+        .then(|| matching(&format!("{line}(\\n{line}){{0,{}}}", items(request).len().saturating_sub(1))))
 }
 
 impl Arguments for AddLine {
@@ -106,7 +116,12 @@ impl Arguments for AddLine {
     fn plan(self, desk: &Arc<Desk>) -> Result<Action> {
         let file = desk.open(&self.path)?;
         let mut lines: Vec<_> = file.text.split_terminator('\n').map(str::to_owned).collect();
-        let find = |wanted: &String| lines.iter().position(|line| line.trim() == wanted.trim()).with_context(|| format!("{} has no line {wanted:?}", self.path));
+        let find = |wanted: &String| {
+            lines
+                .iter()
+                .position(|line| line.trim() == wanted.trim())
+                .with_context(|| format!("{} has no line {wanted:?}", self.path))
+        };
         let mut at = match (&self.after, &self.before) {
             (Some(line), _) => find(line)? + 1,
             (None, Some(line)) => find(line)?,
@@ -127,7 +142,11 @@ impl Arguments for AddLine {
             files.retain(|(name, _)| follows(request, "destination", name));
         }
         let shape = |(name, text): &(&str, String)| {
-            let line_near = |list: &str| words::around(request, list).last().and_then(|(_, rest)| Some(best_lines(text, rest).first()?.text.trim()));
+            let line_near = |list: &str| {
+                words::around(request, list)
+                    .last()
+                    .and_then(|(_, rest)| Some(best_lines(text, rest).first()?.text.trim()))
+            };
             let top = text.lines().find(|line| !line.trim().is_empty()).filter(|_| words::says(request, "top"));
             let (after, before) = (line_near("after"), line_near("before").or(top));
             let text = match Table::parse(name, text) {
@@ -138,7 +157,9 @@ impl Arguments for AddLine {
                 }
                 _ => own_words(scene, name).or_else(|| new_text(scene))?,
             };
-            Some(json!({ "path": only(name), "text": text, "after": after.map(only), "before": before.filter(|_| after.is_none()).map(only) }))
+            Some(
+                json!({ "path": only(name), "text": text, "after": after.map(only), "before": before.filter(|_| after.is_none()).map(only) }),
+            )
         };
         files.iter().filter_map(shape).collect()
     }

@@ -48,7 +48,9 @@ impl Shown {
         match self.extent {
             Extent::Whole => name.to_owned(),
             Extent::Passages => format!("part of {name}"),
-            Extent::Start => format!("only the first {} of the {} lines of {name}", self.text.lines().count(), self.lines),
+            Extent::Start => {
+                format!("only the first {} of the {} lines of {name}", self.text.lines().count(), self.lines)
+            }
         }
     }
 
@@ -64,14 +66,22 @@ impl Shown {
 /// One file, in at most `room` bytes.
 pub fn show(name: &str, whole: &str, terms: &[Term], shows: Shows, room: usize) -> Shown {
     let whole = whole.trim_end();
-    let shown = |extent, text: &str| Shown { name: name.to_owned(), text: text.to_owned(), extent, lines: whole.lines().count() };
+    let shown = |extent, text: &str| Shown {
+        name: name.to_owned(),
+        text: text.to_owned(),
+        extent,
+        lines: whole.lines().count(),
+    };
     if whole.len() <= if shows == Shows::All { room } else { SHORT_BYTES } {
         return shown(Extent::Whole, whole);
     }
     // A summary needs the start, unless the request picks out one part.
     let best = search::rank(whole, terms, search::Unit::Sentences).into_iter().next();
     if best.is_some_and(|best| shows != Shows::All || 2 * best.covers() > terms.len()) {
-        return shown(Extent::Passages, &search::excerpt(whole, terms, if shows == Shows::All { room / 4 } else { PASSAGE_BYTES }));
+        return shown(
+            Extent::Passages,
+            &search::excerpt(whole, terms, if shows == Shows::All { room / 4 } else { PASSAGE_BYTES }),
+        );
     }
     match text::head(whole, if shows == Shows::All { room } else { room.min(4 * SHORT_BYTES) }) {
         start if start.len() == whole.len() => shown(Extent::Whole, whole),
@@ -88,11 +98,23 @@ pub fn records(files: &[(String, String)], terms: &[Term]) -> Vec<Shown> {
     };
     let weights: Vec<Vec<_>> = tables.iter().map(|(_, table)| table.rows.iter().map(weight).collect()).collect();
     let best = weights.iter().flatten().copied().max().unwrap_or(0).max(1);
-    let direct = |index: usize| tables[index].1.rows.iter().zip(&weights[index]).filter(|(_, weight)| **weight == best).map(|(row, _)| row).collect::<Vec<_>>();
+    let direct = |index: usize| {
+        tables[index]
+            .1
+            .rows
+            .iter()
+            .zip(&weights[index])
+            .filter(|(_, weight)| **weight == best)
+            .map(|(row, _)| row)
+            .collect::<Vec<_>>()
+    };
     let (mut first, mut second) = (Vec::new(), Vec::new());
     for (index, (name, table)) in tables.iter().enumerate() {
         let (rows, list) = match direct(index) {
-            rows if rows.is_empty() => ((0..tables.len()).flat_map(|other| linked(&tables[other].1, &direct(other), table)).collect(), &mut second),
+            rows if rows.is_empty() => (
+                (0..tables.len()).flat_map(|other| linked(&tables[other].1, &direct(other), table)).collect(),
+                &mut second,
+            ),
             rows => (rows, &mut first),
         };
         if (1..=MAX_RECORDS).contains(&rows.len()) {
@@ -106,9 +128,15 @@ pub fn records(files: &[(String, String)], terms: &[Term]) -> Vec<Shown> {
 /// The rows of `target` that share a key with `rows` of `source`. A bare number needs the columns' names to agree.
 fn linked<'t>(source: &Table, rows: &[&Vec<String>], target: &'t Table) -> Vec<&'t Vec<String>> {
     let by_column = |(column, name): (usize, &String)| {
-        let agrees = |at: usize| source.columns[at].to_lowercase().contains(&name.to_lowercase()) || name.to_lowercase().contains(&source.columns[at].to_lowercase());
+        let agrees = |at: usize| {
+            source.columns[at].to_lowercase().contains(&name.to_lowercase())
+                || name.to_lowercase().contains(&source.columns[at].to_lowercase())
+        };
         let cells = rows.iter().take(MAX_RECORDS).flat_map(|row| row.iter().enumerate());
-        let keys: Vec<_> = cells.filter(|(at, cell)| !cell.is_empty() && (cell.parse::<f64>().is_err() || agrees(*at))).map(|(_, cell)| cell).collect();
+        let keys: Vec<_> = cells
+            .filter(|(at, cell)| !cell.is_empty() && (cell.parse::<f64>().is_err() || agrees(*at)))
+            .map(|(_, cell)| cell)
+            .collect();
         target.rows.iter().filter(|row| keys.contains(&&row[column])).collect::<Vec<_>>()
     };
     target.columns.iter().enumerate().map(by_column).find(|rows| !rows.is_empty()).unwrap_or_default()

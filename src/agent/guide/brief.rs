@@ -54,20 +54,39 @@ impl<'a> Clues<'a> {
         let desk = &agent.desk;
         let listing = desk.workspace.list(desk.workspace.root()).files;
         let answer = history.last().map_or("", |last| head(&last.content, 1000));
-        let earlier = last_request(history).map(|index| format!("{}\n{answer}", one_line(&history[index].content, 400))).unwrap_or_default();
-        let recent = history.iter().rev().map(|message| &message.files).find(|files| !files.is_empty()).into_iter().flatten();
+        let earlier = last_request(history)
+            .map(|index| format!("{}\n{answer}", one_line(&history[index].content, 400)))
+            .unwrap_or_default();
+        let recent =
+            history.iter().rev().map(|message| &message.files).find(|files| !files.is_empty()).into_iter().flatten();
         let recent: Vec<_> = recent.filter(|name| desk.locate(name).is_ok()).cloned().collect();
         let (instruction, payload) = words::instruction_and_payload(text);
         let (named, terms) = (look::named(desk, &listing, text), search::terms(instruction));
-        let guess = if named.files.is_empty() && piped.is_none() { look::guess(desk, &listing, instruction, &terms, &recent) } else { Guess::default() };
+        let guess = if named.files.is_empty() && piped.is_none() {
+            look::guess(desk, &listing, instruction, &terms, &recent)
+        } else {
+            Guess::default()
+        };
         let elliptical = !earlier.is_empty() && router.is_elliptical(text);
-        let is_told = |message: &Message| message.role == Role::User && message.files.is_empty() && terms.iter().any(|term| term.is_in(&message.content));
+        let is_told = |message: &Message| {
+            message.role == Role::User
+                && message.files.is_empty()
+                && terms.iter().any(|term| term.is_in(&message.content))
+        };
         Self {
             points_back: !recent.is_empty() && (elliptical || words::says(instruction, "pointing")) && !guess.by_name,
             personal: words::says(instruction, "personal"),
             said_before: history.iter().any(is_told),
             has_payload: !payload.is_empty(),
-            agent, listing, piped, named, terms, guess, earlier, recent, elliptical,
+            agent,
+            listing,
+            piped,
+            named,
+            terms,
+            guess,
+            earlier,
+            recent,
+            elliptical,
         }
     }
 
@@ -81,7 +100,8 @@ impl<'a> Clues<'a> {
 
     /// Whether a file matches too well for chance.
     fn is_strong(&self) -> bool {
-        self.guess.by_name && (self.personal || self.guess.covers == self.terms.len()) || self.guess.covers >= self.terms.len().max(2)
+        self.guess.by_name && (self.personal || self.guess.covers == self.terms.len())
+            || self.guess.covers >= self.terms.len().max(2)
     }
 
     fn odds(&self, route: &Route) -> f32 {
@@ -99,14 +119,20 @@ impl<'a> Clues<'a> {
         let mut parts: Vec<(String, Route)> = Vec::new();
         for part in router.parts(&ask.text) {
             let is_repeat = self.elliptical && parts.is_empty();
-            let odds = |route: &Route| if is_repeat && route.changes && part.ends_with('?') { 0.0 } else { self.odds(route) };
+            let odds =
+                |route: &Route| if is_repeat && route.changes && part.ends_with('?') { 0.0 } else { self.odds(route) };
             let wording = if is_repeat { self.earlier.lines().next().unwrap_or(part) } else { part };
             let route = router.route(wording, odds, self.agent.model.as_ref(), &ask.cancel, sink)?;
-            let route = if is_repeat && route.label == "create" && !self.has_path() { router.get("add")? } else { route };
+            let route =
+                if is_repeat && route.label == "create" && !self.has_path() { router.get("add")? } else { route };
             let own = self.names(part);
             match parts.last_mut() {
                 // "Make a.txt and put hello in it" is one write.
-                Some((last, kind)) if kind.label == "create" && route.is_any(&["create", "add"]) && own.files.iter().chain(&own.missing).all(|name| last.contains(name.as_str())) => {
+                Some((last, kind))
+                    if kind.label == "create"
+                        && route.is_any(&["create", "add"])
+                        && own.files.iter().chain(&own.missing).all(|name| last.contains(name.as_str())) =>
+                {
                     *last = format!("{last} and {part}");
                 }
                 _ => parts.push((part.to_owned(), route.clone())),
@@ -128,7 +154,9 @@ impl<'a> Clues<'a> {
             () if !self.named.missing.is_empty() && !needs_source => &[],
             () if !self.guess.files.is_empty() && is_likely => &self.guess.files,
             () if !self.recent.is_empty() && (changes || self.terms.is_empty()) => &self.recent,
-            () if self.personal && self.listing.len() <= if changes { 1 } else { FEW_FILES } && !self.said_before => &self.listing,
+            () if self.personal && self.listing.len() <= if changes { 1 } else { FEW_FILES } && !self.said_before => {
+                &self.listing
+            }
             () => &[],
         };
         files.iter().chain(self.piped).cloned().collect()
@@ -140,7 +168,8 @@ impl<'a> Clues<'a> {
         let mut parts: Vec<Part> = Vec::new();
         for (request, route) in routed {
             let own = self.names(&request);
-            let takes_over = own.files.is_empty() || words::says(&request, "pointing") && !parts.is_empty() && route.is_any(&["copy", "move"]);
+            let takes_over = own.files.is_empty()
+                || words::says(&request, "pointing") && !parts.is_empty() && route.is_any(&["copy", "move"]);
             let mut files = look::distinct(carried.files.iter().filter(|_| takes_over).chain(&own.files).cloned());
             let named = !self.named.files.is_empty() || self.points_back;
             if !named && route.changes {
@@ -153,21 +182,33 @@ impl<'a> Clues<'a> {
             let wording = if looked && is_bare { format!("{earlier} and {request}") } else { request.clone() };
             carried = Named { files: files.clone(), missing: new_paths.clone() };
             let earlier = std::mem::replace(&mut earlier, request);
-            parts.push(Part { route, scene: Scene { request: wording, files, named, new_paths, earlier, ..Scene::default() } });
+            parts.push(Part {
+                route,
+                scene: Scene { request: wording, files, named, new_paths, earlier, ..Scene::default() },
+            });
         }
         parts
     }
 }
 
 impl Brief {
-    pub fn new(agent: &Agent, router: &Router, history: &[Message], ask: &Ask, piped: Option<&String>, sink: Sink) -> Result<Self> {
+    pub fn new(
+        agent: &Agent,
+        router: &Router,
+        history: &[Message],
+        ask: &Ask,
+        piped: Option<&String>,
+        sink: Sink,
+    ) -> Result<Self> {
         let clues = Clues::gather(agent, router, history, &ask.text, piped);
         let routed = clues.route(router, ask, sink)?;
         let files = clues.files(&routed.iter().map(|(_, route)| route).collect::<Vec<_>>());
         let is_chat = routed.iter().all(|(_, route)| route.label == "chat");
         if clues.guess.unread > 0 && !clues.is_strong() && !is_chat {
             let unread = count(clues.guess.unread, "file");
-            sink(Event::Notice(format!("This folder is too big to look through whole: {unread} went unread. Name the file to be sure.")));
+            sink(Event::Notice(format!(
+                "This folder is too big to look through whole: {unread} went unread. Name the file to be sure."
+            )));
         }
         let is_theirs = !clues.said_before && (clues.personal || clues.guess.by_name && !files.is_empty());
         let means_files = !is_chat && (clues.has_path() || clues.points_back && !clues.has_payload || is_theirs);
@@ -183,13 +224,16 @@ impl Brief {
         for part in &self.parts {
             let stage = |route| Stage::new(route, &part.scene);
             let (instruction, _) = words::instruction_and_payload(&part.scene.request);
-            let has_source = stages.is_empty() && self.files.len() + self.missing.len() > 1 && words::quoted(instruction).is_empty();
+            let has_source =
+                stages.is_empty() && self.files.len() + self.missing.len() > 1 && words::quoted(instruction).is_empty();
             // "Save the total of a.csv in b.txt" has to work the total out first.
             let saves = part.route.is_any(&["create", "add", "copy"]) && has_source;
             match part.route.label.as_str() {
                 _ if repairs(part) => stages.push(stage(&part.route).repair()),
                 "run" if self.parts.iter().any(repairs) => {}
-                _ if saves && has_script(part) && words::says(instruction, "printing") => stages.extend([stage(run), stage(create)]),
+                _ if saves && has_script(part) && words::says(instruction, "printing") => {
+                    stages.extend([stage(run), stage(create)])
+                }
                 _ if saves && count.is_cued(instruction) => stages.extend([stage(count), stage(create)]),
                 _ if part.route.tools.is_empty() => {}
                 _ => stages.push(stage(&part.route)),

@@ -14,7 +14,13 @@ const DOUBT: f32 = 0.5;
 const MAX_LINES: usize = 24;
 
 /// The words of a question that the files lack, if those are what it turns on.
-pub fn lacking(agent: &Agent, ask: &Ask, files: &[(String, String)], shown: &[Shown], sink: Sink) -> Result<Vec<String>> {
+pub fn lacking(
+    agent: &Agent,
+    ask: &Ask,
+    files: &[(String, String)],
+    shown: &[Shown],
+    sink: Sink,
+) -> Result<Vec<String>> {
     let question = words::instruction_and_payload(&ask.text).0;
     let is_there = |term: &Term| files.iter().any(|(name, text)| term.is_in(name) || term.is_nearly_in(text));
     let (present, absent): (Vec<_>, Vec<_>) = search::terms(question).into_iter().partition(is_there);
@@ -24,19 +30,29 @@ pub fn lacking(agent: &Agent, ask: &Ask, files: &[(String, String)], shown: &[Sh
         return Ok(names);
     }
     let absent: Vec<_> = absent.into_iter().map(|term| term.word).collect();
-    let lines: Vec<_> = shown.iter().flat_map(|file| file.text.lines()).filter(|line| line.contains(char::is_alphanumeric)).map(|line| one_line(line, 200)).collect();
+    let lines: Vec<_> = shown
+        .iter()
+        .flat_map(|file| file.text.lines())
+        .filter(|line| line.contains(char::is_alphanumeric))
+        .map(|line| one_line(line, 200))
+        .collect();
     if absent.is_empty() || lines.is_empty() {
         return Ok(absent);
     }
     if lines.len() > MAX_LINES {
         return Ok(Vec::new());
     }
-    let text = agent.prompts.render("evidence.j2", json!({ "text": lines.join("\n"), "question": one_line(question, 200) }))?;
+    let text = agent
+        .prompts
+        .render("evidence.j2", json!({ "text": lines.join("\n"), "question": one_line(question, 200) }))?;
     let (examples, case) = text.split_once("---").context("prompts/evidence.j2 needs a line of three dashes")?;
     // A line's first word stands for it, so that the choice takes one step.
     let openings = lines.iter().filter_map(|line| line.split(' ').next()).map(|word| format!(" {word}\n"));
     let options = super::look::distinct([" none\n".to_owned()].into_iter().chain(openings));
-    let shares = agent.model.choose(Question { examples: examples.to_owned(), case: case.to_owned(), options, cancel: ask.cancel.clone() }, sink)?;
-    if std::env::var_os("HDEBUG").is_some() { eprintln!("EVIDENCE {absent:?} none={:.2}", shares[0]); } // TEMP
+    let shares = agent.model.choose(
+        Question { examples: examples.to_owned(), case: case.to_owned(), options, cancel: ask.cancel.clone() },
+        sink,
+    )?;
+    #[rustfmt::skip] if std::env::var_os("HDEBUG").is_some() { eprintln!("EVIDENCE {absent:?} none={:.2}", shares[0]); } // TEMP
     Ok(if shares[0] > DOUBT { absent } else { Vec::new() })
 }

@@ -31,15 +31,22 @@ pub fn named(desk: &Desk, listing: &[String], text: &str) -> Named {
     let mut found: Vec<(usize, usize, String)> = Vec::new();
     let in_name = |c: char| c.is_ascii_alphanumeric() || "-_./".contains(c);
     let is_file = |name: &str| desk.workspace.resolve(name).is_ok_and(|path| path.is_file());
-    let tokens = || text.split_whitespace().map(|token| words::bare(token).trim_end_matches("'s")).map(|token| (token.as_ptr().addr() - text.as_ptr().addr(), token));
+    let tokens = || {
+        text.split_whitespace()
+            .map(|token| words::bare(token).trim_end_matches("'s"))
+            .map(|token| (token.as_ptr().addr() - text.as_ptr().addr(), token))
+    };
     for (at, token) in tokens().filter(|(_, token)| !words::listed("common", token) && is_file(token)) {
         found.push((at, token.len(), token.trim_start_matches("./").to_owned()));
     }
     // A name may hold spaces, stand in text without any, lie in a subfolder or differ in case.
-    for (name, spelling) in listing.iter().map(|name| (name, name.as_str())).chain(listing.iter().map(|name| (name, base(name)))) {
+    for (name, spelling) in
+        listing.iter().map(|name| (name, name.as_str())).chain(listing.iter().map(|name| (name, base(name))))
+    {
         let spelling = spelling.to_ascii_lowercase();
         let ends = |at: usize| !lower[at + spelling.len()..].trim_start_matches('.').starts_with(in_name);
-        let place = lower.match_indices(&spelling).map(|(at, _)| at).find(|at| !lower[..*at].ends_with(in_name) && ends(*at));
+        let place =
+            lower.match_indices(&spelling).map(|(at, _)| at).find(|at| !lower[..*at].ends_with(in_name) && ends(*at));
         if let Some(at) = place.filter(|_| spelling.contains('.')) {
             let end = at + spelling.len();
             if !found.iter().any(|(start, length, _)| *start <= at && start + length >= end) {
@@ -49,11 +56,25 @@ pub fn named(desk: &Desk, listing: &[String], text: &str) -> Named {
         }
     }
     found.sort();
-    let is_taken = |at: usize, token: &str| found.iter().any(|(start, length, _)| *start < at + token.len() && at < start + length);
-    let is_outside = |token: &str| (token.starts_with("../") || token.starts_with(['/', '~']) && token[1..].contains('/')) && desk.workspace.resolve(token).is_err();
+    let is_taken = |at: usize, token: &str| {
+        found.iter().any(|(start, length, _)| *start < at + token.len() && at < start + length)
+    };
+    let is_outside = |token: &str| {
+        (token.starts_with("../") || token.starts_with(['/', '~']) && token[1..].contains('/'))
+            && desk.workspace.resolve(token).is_err()
+    };
     let absent = tokens().filter(|(at, token)| (words::is_path(token) || is_outside(token)) && !is_taken(*at, token));
-    let spaced = |token: &str| words::quoted(text).into_iter().find(|whole| whole.ends_with(token) && whole.split(' ').count() <= 4 && !text.contains('`')).unwrap_or(token).to_owned();
-    Named { missing: distinct(absent.map(|(_, token)| spaced(token))), files: distinct(found.into_iter().map(|(_, _, name)| name)) }
+    let spaced = |token: &str| {
+        words::quoted(text)
+            .into_iter()
+            .find(|whole| whole.ends_with(token) && whole.split(' ').count() <= 4 && !text.contains('`'))
+            .unwrap_or(token)
+            .to_owned()
+    };
+    Named {
+        missing: distinct(absent.map(|(_, token)| spaced(token))),
+        files: distinct(found.into_iter().map(|(_, _, name)| name)),
+    }
 }
 
 pub fn distinct(names: impl IntoIterator<Item = String>) -> Vec<String> {
@@ -82,9 +103,12 @@ pub struct Guess {
 pub fn guess(desk: &Desk, listing: &[String], text: &str, terms: &[Term], recent: &[String]) -> Guess {
     let plain = format!(" {} ", words::plain(text).replace(['-', '_'], " "));
     let is_said = |name: &str| {
-        let stem = Path::new(name).file_stem().unwrap_or_default().to_string_lossy().to_lowercase().replace(['-', '_'], " ");
+        let stem =
+            Path::new(name).file_stem().unwrap_or_default().to_string_lossy().to_lowercase().replace(['-', '_'], " ");
         let stem = stem.trim_end_matches('s');
-        stem.len() > 2 && !words::listed("common", stem) && ["", "s"].iter().any(|end| plain.contains(&format!(" {stem}{end} ")))
+        stem.len() > 2
+            && !words::listed("common", stem)
+            && ["", "s"].iter().any(|end| plain.contains(&format!(" {stem}{end} ")))
     };
     let (mut room, mut unread) = (SCAN_BYTES, 0);
     let mut look = |name: &String| {
@@ -99,7 +123,8 @@ pub fn guess(desk: &Desk, listing: &[String], text: &str, terms: &[Term], recent
     // The instructions for the agent are in its prompt already.
     let weights: Vec<_> = listing.iter().filter(|name| *name != "AGENTS.md").map(|name| (name, look(name))).collect();
     let holders = |index: usize| weights.iter().filter(|(_, each)| each[index] > 0.0).count().max(1);
-    let rarity: Vec<_> = (0..terms.len()).map(|index| (1.0 + weights.len() as f32 / holders(index) as f32).ln()).collect();
+    let rarity: Vec<_> =
+        (0..terms.len()).map(|index| (1.0 + weights.len() as f32 / holders(index) as f32).ln()).collect();
     let unit = (1.0 + weights.len() as f32).ln();
     let score = |(name, each): &(&String, Vec<f32>)| {
         let words: f32 = each.iter().zip(&rarity).map(|(weight, rarity)| weight * rarity).sum();

@@ -42,7 +42,8 @@ pub fn warming_question(agent: &Agent) -> Result<Option<Question>> {
 impl<'a> Guide<'a> {
     /// Gives the guide for a turn, and the user's message with what is attached to it.
     pub fn open(agent: &'a Agent, session: &Session, ask: &Ask, sink: Sink) -> Result<(Self, Message)> {
-        let mut guide = Self { agent, stages: Stages::default(), optional: Vec::new(), opening: None, means_files: false };
+        let mut guide =
+            Self { agent, stages: Stages::default(), optional: Vec::new(), opening: None, means_files: false };
         let piped = ask.piped.as_deref().map(|text| agent.desk.save(text)).transpose()?;
         let mut message = Message::new(Role::User, &ask.text);
         let mut blocks = Vec::new();
@@ -57,9 +58,14 @@ impl<'a> Guide<'a> {
             blocks.extend(guide.prepare(&brief, history, ask, sink)?);
             message.files = brief.missing.iter().filter(|_| brief.changes()).chain(&brief.files).cloned().collect();
         } else {
-            let listing = if ask.text.contains('@') { agent.desk.workspace.list(agent.desk.workspace.root()).files } else { Vec::new() };
+            let listing = if ask.text.contains('@') {
+                agent.desk.workspace.list(agent.desk.workspace.root()).files
+            } else {
+                Vec::new()
+            };
             let named = look::named(&agent.desk, &listing, &ask.text);
-            let marked = named.files.into_iter().chain(named.missing).filter(|name| ask.text.contains(&format!("@{name}")));
+            let marked =
+                named.files.into_iter().chain(named.missing).filter(|name| ask.text.contains(&format!("@{name}")));
             message.files = marked.chain(piped).collect();
             let (files, causes) = guide.read(&message.files)?;
             blocks.extend(causes.into_iter().chain(guide.announce(&guide.show(&files, ask, Shows::All), sink)?));
@@ -74,7 +80,9 @@ impl<'a> Guide<'a> {
         for name in names {
             match self.agent.desk.read(name) {
                 Ok(text) => files.push((name.clone(), text)),
-                Err(error) => notes.push(self.agent.prompts.phrase("unreadable", json!({ "cause": format!("{error:#}") }))?),
+                Err(error) => {
+                    notes.push(self.agent.prompts.phrase("unreadable", json!({ "cause": format!("{error:#}") }))?)
+                }
             }
         }
         Ok((files, notes))
@@ -85,7 +93,12 @@ impl<'a> Guide<'a> {
         // About half of the window, in text of three bytes a token.
         let room = 3 * self.agent.model.window() / 2 / files.len().max(1);
         let is_handed_over = |name: &str| name.starts_with("saved:") || ask.text.contains(&format!("@{name}"));
-        files.iter().map(|(name, text)| attach::show(name, text, &terms, if is_handed_over(name) { Shows::All } else { shows }, room)).collect()
+        files
+            .iter()
+            .map(|(name, text)| {
+                attach::show(name, text, &terms, if is_handed_over(name) { Shows::All } else { shows }, room)
+            })
+            .collect()
     }
 
     fn announce(&self, shown: &[Shown], sink: Sink) -> Result<Vec<String>> {
@@ -112,9 +125,11 @@ impl<'a> Guide<'a> {
         }
         let edits = brief.parts.iter().any(|part| part.route.is_any(&["add", "change", "remove"]));
         let mut shown = if shows == Shows::All || edits { Vec::new() } else { attach::records(&files, &terms) };
-        let others: Vec<_> = files.iter().filter(|(name, _)| shown.iter().all(|file| file.name != *name)).cloned().collect();
+        let others: Vec<_> =
+            files.iter().filter(|(name, _)| shown.iter().all(|file| file.name != *name)).cloned().collect();
         shown.extend(self.show(&others, ask, shows));
-        let asks_fact = !acts && shows == Shows::Passages && brief.means_files && ask.piped.is_none() && notes.is_empty();
+        let asks_fact =
+            !acts && shows == Shows::Passages && brief.means_files && ask.piped.is_none() && notes.is_empty();
         let lacking = if asks_fact { evidence::lacking(agent, ask, &files, &shown, sink)? } else { Vec::new() };
         if !lacking.is_empty() {
             let names = if files.len() > 2 { &[][..] } else { &brief.files };
@@ -125,16 +140,27 @@ impl<'a> Guide<'a> {
             self.opening = Some(if files.len() < brief.files.len() { "not_read" } else { "not_found" });
         }
         for file in shown.iter_mut().filter(|file| file.extent == Extent::Whole) {
-            if file.render(agent).is_ok_and(|block| history.iter().rev().take(8).any(|message| message.attached.contains(&block))) {
+            if file
+                .render(agent)
+                .is_ok_and(|block| history.iter().rev().take(8).any(|message| message.attached.contains(&block)))
+            {
                 file.narrow(&terms);
             }
         }
         // A way on from what code has found: more of a long file, or any tool that the user names.
-        let cut = shown.iter().filter(|file| file.extent == Extent::Start && shows != Shows::All).map(|file| file.name.clone());
+        let cut = shown
+            .iter()
+            .filter(|file| file.extent == Extent::Start && shows != Shows::All)
+            .map(|file| file.name.clone());
         let scene = Scene { request: ask.text.clone(), files: cut.collect(), ..Scene::default() };
         self.optional = agent.tool("read_file").map(|tool| tool.ground(&scene)).unwrap_or_default();
-        let spelled_out = agent.tools.iter().map(|tool| tool.spec()).filter(|spec| !acts && spec.name.contains('_') && question.contains(&spec.name));
-        self.optional.extend(spelled_out.map(|spec| CallShape { tool: spec.name.clone(), arguments: Default::default() }));
+        let spelled_out = agent
+            .tools
+            .iter()
+            .map(|tool| tool.spec())
+            .filter(|spec| !acts && spec.name.contains('_') && question.contains(&spec.name));
+        self.optional
+            .extend(spelled_out.map(|spec| CallShape { tool: spec.name.clone(), arguments: Default::default() }));
         Ok(notes.into_iter().chain(self.announce(&shown, sink)?).collect())
     }
 
@@ -153,7 +179,8 @@ impl<'a> Guide<'a> {
             None if self.means_files && steps.is_empty() && !self.stages.unmade.is_empty() => Some("not_changed"),
             opening => opening,
         };
-        let opening = opening.map(|phrase| self.agent.prompts.phrase(phrase, json!({}))).transpose()?.unwrap_or_default();
+        let opening =
+            opening.map(|phrase| self.agent.prompts.phrase(phrase, json!({}))).transpose()?.unwrap_or_default();
         Ok(Offer { calls: Some(std::mem::take(&mut self.optional)), must_call: false, opening })
     }
 

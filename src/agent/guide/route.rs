@@ -57,7 +57,9 @@ pub struct Router {
 /// Whether the first words of substance in `text` are one of `phrases`.
 fn opens_with(text: &str, phrases: &[String]) -> bool {
     let mut text = words::plain(text);
-    while let Some(rest) = words::after_opening(&text, words::list("filler")).or_else(|| words::after_opening(&text, words::list("polite"))) {
+    while let Some(rest) = words::after_opening(&text, words::list("filler"))
+        .or_else(|| words::after_opening(&text, words::list("polite")))
+    {
         text = rest;
     }
     words::after_opening(&text, phrases).is_some()
@@ -65,13 +67,20 @@ fn opens_with(text: &str, phrases: &[String]) -> bool {
 
 /// The stretches of `text` between the places where a new request could begin, each with its offset.
 fn stretches(text: &str) -> Vec<(usize, &str)> {
-    static JOINTS: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?i)[.?!;,]\s+(?:and\s+)?|\s+(?:and then|and|then|so)\s+|\s+[-–—]\s+").expect("a fixed pattern"));
+    static JOINTS: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(?i)[.?!;,]\s+(?:and\s+)?(?:then\s+)?|\s+(?:and then|and|then|so)\s+|\s+[-–—]\s+")
+            .expect("a fixed pattern")
+    });
     let text = head(text, WEIGHED_BYTES);
     let quotations = words::quoted(text);
     let dictation = words::around(text, "dictating").first().map_or(text.len(), |(before, _)| before.len());
-    let is_free = |at: &usize| !quotations.iter().any(|inner| inner.as_bytes().as_ptr_range().contains(&text[*at..].as_ptr()));
-    let cuts = JOINTS.find_iter(text).filter(|joint| joint.start() < dictation || joint.as_str().contains(['.', '?']) || joint.as_str().contains("then"));
-    let starts: Vec<_> = [0].into_iter().chain(cuts.map(|joint| joint.end()).filter(is_free)).chain([text.len()]).collect();
+    let is_free =
+        |at: &usize| !quotations.iter().any(|inner| inner.as_bytes().as_ptr_range().contains(&text[*at..].as_ptr()));
+    let cuts = JOINTS.find_iter(text).filter(|joint| {
+        joint.start() < dictation || joint.as_str().contains(['.', '?']) || joint.as_str().contains("then")
+    });
+    let starts: Vec<_> =
+        [0].into_iter().chain(cuts.map(|joint| joint.end()).filter(is_free)).chain([text.len()]).collect();
     starts.windows(2).map(|pair| (pair[0], &text[pair[0]..pair[1]])).collect()
 }
 
@@ -88,7 +97,8 @@ impl Route {
     fn is_ordered(&self, text: &str) -> bool {
         // "In a.txt change…" has its verb after the file's name.
         let after_name = |stretch: &str| {
-            let rest: Vec<_> = stretch.split_whitespace().skip_while(|token| !words::is_path(words::bare(token))).skip(1).collect();
+            let rest: Vec<_> =
+                stretch.split_whitespace().skip_while(|token| !words::is_path(words::bare(token))).skip(1).collect();
             words::after_opening(stretch, words::list("place")).is_some() && opens_with(&rest.join(" "), &self.verbs)
         };
         stretches(text).iter().any(|(_, stretch)| opens_with(stretch, &self.verbs) || after_name(stretch))
@@ -98,25 +108,36 @@ impl Route {
 impl Router {
     pub fn load(prompts: &Prompts) -> Result<Self> {
         let router: Self = prompts.data("routes.toml")?;
-        ensure!(router.route.iter().any(|route| !route.changes), "prompts/routes.toml needs a route that changes nothing.");
+        ensure!(
+            router.route.iter().any(|route| !route.changes),
+            "prompts/routes.toml needs a route that changes nothing."
+        );
         Ok(router)
     }
 
     pub fn get(&self, label: &str) -> Result<&Route> {
-        self.route.iter().find(|route| route.label == label).with_context(|| format!("prompts/routes.toml needs a route labelled {label}"))
+        self.route
+            .iter()
+            .find(|route| route.label == label)
+            .with_context(|| format!("prompts/routes.toml needs a route labelled {label}"))
     }
 
     /// Whether `text` only asks something, or forbids it.
     fn only_asks(&self, text: &str) -> bool {
         let is_order = self.route.iter().any(|route| route.changes && route.is_ordered(text));
-        let asks = stretches(text).iter().any(|(_, stretch)| opens_with(stretch, words::list("question")) || opens_with(stretch, words::list("forbidding")));
+        let asks = stretches(text).iter().any(|(_, stretch)| {
+            opens_with(stretch, words::list("question")) || opens_with(stretch, words::list("forbidding"))
+        });
         let is_question = text.trim_end().ends_with(['?', '？']) && !words::says(text, "polite");
         opens_with(text, words::list("question")) || !is_order && (asks || is_question)
     }
 
     /// Whether `text` leaves it to the previous request to say what is to be done, as in "and Bo's?".
     pub fn is_elliptical(&self, text: &str) -> bool {
-        let stands_alone = |rest: &str| opens_with(rest, words::list("question")) || self.route.iter().any(|route| route.is_ordered(rest) || route.changes && route.is_cued(rest));
+        let stands_alone = |rest: &str| {
+            opens_with(rest, words::list("question"))
+                || self.route.iter().any(|route| route.is_ordered(rest) || route.changes && route.is_cued(rest))
+        };
         words::after_opening(text, words::list("continuing")).is_some_and(|rest| !stands_alone(&rest))
     }
 
@@ -125,7 +146,8 @@ impl Router {
         let (instruction, _) = words::instruction_and_payload(text);
         let (mut starts, mut begun) = (vec![0], false);
         for (at, stretch) in stretches(instruction) {
-            let opens = opens_with(stretch, words::list("question")) || self.route.iter().any(|route| route.is_ordered(stretch));
+            let opens = opens_with(stretch, words::list("question"))
+                || self.route.iter().any(|route| route.is_ordered(stretch));
             // What follows "how do I…" is part of the question.
             let so_far = &text[starts[starts.len() - 1]..at];
             let in_question = opens_with(so_far, words::list("wondering")) && !so_far.trim_end().ends_with(['?', '.']);
@@ -135,12 +157,18 @@ impl Router {
             begun |= opens;
         }
         starts.push(text.len());
-        let trim = |part: &'t str| part.trim_end().trim_end_matches(" then").trim_end_matches(" and").trim_end_matches([',', ';']);
+        let trim = |part: &'t str| {
+            part.trim_end().trim_end_matches(" then").trim_end_matches(" and").trim_end_matches([',', ';'])
+        };
         starts.windows(2).map(|pair| trim(&text[pair[0]..pair[1]])).collect()
     }
 
     pub fn question(&self, text: &str, cancel: &Cancel) -> Question {
-        let mut examples: Vec<_> = self.route.iter().flat_map(|route| route.examples.iter().map(move |example| (example, &route.label))).collect();
+        let mut examples: Vec<_> = self
+            .route
+            .iter()
+            .flat_map(|route| route.examples.iter().map(move |example| (example, &route.label)))
+            .collect();
         // A fixed shuffle: a small model favours whatever label it has just seen a run of.
         examples.sort_by_key(|(example, _)| xxhash_rust::xxh3::xxh3_64(example.as_bytes()));
         let lines: String = examples.iter().map(|(example, label)| format!("{example} => {label}\n")).collect();
@@ -153,7 +181,14 @@ impl Router {
     }
 
     /// The model's choice of route, weighed with the wording. `odds` adds what is known of the workspace.
-    pub fn route(&self, text: &str, odds: impl Fn(&Route) -> f32, model: &dyn Model, cancel: &Cancel, sink: Sink) -> Result<&Route> {
+    pub fn route(
+        &self,
+        text: &str,
+        odds: impl Fn(&Route) -> f32,
+        model: &dyn Model,
+        cancel: &Cancel,
+        sink: Sink,
+    ) -> Result<&Route> {
         let instruction = head(words::instruction_and_payload(text).0, WEIGHED_BYTES);
         let shares = model.choose(self.question(text, cancel), sink)?;
         let only_asks = self.only_asks(instruction);
@@ -167,8 +202,13 @@ impl Router {
             };
             share * wording * odds(route)
         };
-        if std::env::var_os("HDEBUG").is_some() { let mut v: Vec<_> = self.route.iter().zip(&shares).map(|(r, s)| (score(r, *s), *s, &r.label)).collect(); v.sort_by(|a, b| b.0.total_cmp(&a.0)); eprintln!("ROUTE {text:?} asks={only_asks} {}", v[..3].iter().map(|x| format!("{} {:.2}/{:.2}", x.2, x.0, x.1)).collect::<Vec<_>>().join(" | ")); } // TEMP
-        let allowed = self.route.iter().zip(shares).filter(|(route, _)| !(route.changes && (only_asks || odds(route) == 0.0)));
-        allowed.map(|(route, share)| (score(route, share), route)).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, route)| route).context("No route applies")
+        #[rustfmt::skip] if std::env::var_os("HDEBUG").is_some() { let mut v: Vec<_> = self.route.iter().zip(&shares).map(|(r, s)| (score(r, *s), *s, &r.label)).collect(); v.sort_by(|a, b| b.0.total_cmp(&a.0)); eprintln!("ROUTE {text:?} asks={only_asks} {}", v[..3].iter().map(|x| format!("{} {:.2}/{:.2}", x.2, x.0, x.1)).collect::<Vec<_>>().join(" | ")); } // TEMP
+        let allowed =
+            self.route.iter().zip(shares).filter(|(route, _)| !(route.changes && (only_asks || odds(route) == 0.0)));
+        allowed
+            .map(|(route, share)| (score(route, share), route))
+            .max_by(|a, b| a.0.total_cmp(&b.0))
+            .map(|(_, route)| route)
+            .context("No route applies")
     }
 }

@@ -71,7 +71,8 @@ impl Stages {
             }
             let shapes = stage.shapes(agent, steps);
             if !shapes.is_empty() {
-                self.had_choice = shapes.len() > 1 || shapes[0].arguments.values().any(|schema| schema.get("const").is_none());
+                self.had_choice =
+                    shapes.len() > 1 || shapes[0].arguments.values().any(|schema| schema.get("const").is_none());
                 return shapes;
             }
             if stage.changes && stage.scene.done.is_empty() {

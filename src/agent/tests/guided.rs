@@ -1,6 +1,7 @@
 use super::*;
 
-const FILES: &[(&str, &str)] = &[("list.txt", "figs\nrice\n"), ("boat.md", "Mooring: berth 14\n"), ("go.py", "print(1)\n")];
+const FILES: &[(&str, &str)] =
+    &[("list.txt", "figs\nrice\n"), ("boat.md", "Mooring: berth 14\n"), ("go.py", "print(1)\n")];
 
 impl Rig {
     fn offered(&self, index: usize) -> Vec<String> {
@@ -23,7 +24,10 @@ fn a_question_is_offered_no_change_whatever_the_model_takes_it_for() {
         for question in questions {
             let mut rig = Rig::new(FILES, Some(favourite));
             rig.turn(question, []);
-            assert!(rig.offered(0).iter().all(|name| rig.agent.tool(name).unwrap().read_only()), "{question} as {favourite}");
+            assert!(
+                rig.offered(0).iter().all(|name| rig.agent.tool(name).unwrap().read_only()),
+                "{question} as {favourite}"
+            );
         }
     }
 }
@@ -37,7 +41,10 @@ fn the_file_that_shares_a_question_s_words_is_attached() {
 
 #[test]
 fn a_missing_file_or_name_has_to_be_admitted() {
-    for (question, note) in [("what's in yacht.md?", "there is no file yacht.md"), ("where does Ingrid moor? see boat.md", "does not mention Ingrid")] {
+    for (question, note) in [
+        ("what's in yacht.md?", "there is no file yacht.md"),
+        ("where does Ingrid moor? see boat.md", "does not mention Ingrid"),
+    ] {
         let mut rig = Rig::new(FILES, Some("find"));
         rig.turn(question, []);
         assert_has(&rig.last_read(0), note);
@@ -49,7 +56,10 @@ fn a_missing_file_or_name_has_to_be_admitted() {
 fn each_part_of_a_request_gets_its_own_call_and_then_an_answer() {
     let mut rig = Rig::new(FILES, Some("none"));
     let add = calls(&[("add_line", json!({ "path": "list.txt", "text": "oats" }))]);
-    let turn = rig.turn("add oats to list.txt and remove the rice", [add, calls(&[("remove_lines", json!({ "path": "list.txt", "with": ["rice"] }))])]);
+    let turn = rig.turn(
+        "add oats to list.txt and remove the rice",
+        [add, calls(&[("remove_lines", json!({ "path": "list.txt", "with": ["rice"] }))])],
+    );
     assert_eq!([0, 1, 2].map(|step| rig.offered(step).concat()), ["add_line", "remove_lines", ""]);
     assert_eq!((rig.folder.read("list.txt").as_str(), turn.answer.as_str()), ("figs\noats\n", "Done."));
 }
@@ -59,6 +69,7 @@ fn a_change_that_was_not_made_is_owned_up_to() {
     let mut rig = Rig::new(FILES, Some("remove"));
     assert_has(&rig.turn("remove Quinoa from list.txt", []).answer, "Not done: remove Quinoa");
     rig.person.agrees = Some(false);
-    let turn = rig.turn("delete go.py, then add oats to list.txt", [calls(&[("delete_file", json!({ "path": "go.py" }))])]);
+    let turn =
+        rig.turn("delete go.py, then add oats to list.txt", [calls(&[("delete_file", json!({ "path": "go.py" }))])]);
     assert!(rig.offered(1).is_empty() && turn.answer.contains("Not done: add oats"), "{turn:?}");
 }

@@ -32,13 +32,20 @@ impl Model for Rc<RefCell<Script>> {
 
     fn reply(&self, request: Request, _: Sink) -> Result<Reply> {
         let mut script = self.borrow_mut();
-        anyhow::ensure!(script.room.is_none_or(|room| request.messages.len() <= room), PromptTooLong { tokens: 9, window: 8, room: 7 });
+        anyhow::ensure!(
+            script.room.is_none_or(|room| request.messages.len() <= room),
+            PromptTooLong { tokens: 9, window: 8, room: 7 }
+        );
         script.seen.push(request);
         Ok(script.replies.pop_front().unwrap_or_else(|| says("Done.")))
     }
 
     fn choose(&self, question: Question, _: Sink) -> Result<Vec<f32>> {
-        Ok(question.options.iter().map(|option| if Some(option.trim()) == self.borrow().favourite { 0.99 } else { 0.001 }).collect())
+        Ok(question
+            .options
+            .iter()
+            .map(|option| if Some(option.trim()) == self.borrow().favourite { 0.99 } else { 0.001 })
+            .collect())
     }
 }
 
@@ -66,8 +73,15 @@ fn says(text: &str) -> Reply {
 }
 
 fn calls(calls: &[(&str, Value)]) -> Reply {
-    let call = |(name, arguments): &(&str, Value)| ToolCall { id: crate::text::random_id(9), name: name.to_string(), arguments: arguments.clone() };
-    Reply { message: Message { calls: calls.iter().map(call).collect(), ..Message::new(Role::Assistant, "") }, ..Reply::default() }
+    let call = |(name, arguments): &(&str, Value)| ToolCall {
+        id: crate::text::random_id(9),
+        name: name.to_string(),
+        arguments: arguments.clone(),
+    };
+    Reply {
+        message: Message { calls: calls.iter().map(call).collect(), ..Message::new(Role::Assistant, "") },
+        ..Reply::default()
+    }
 }
 
 struct Rig {

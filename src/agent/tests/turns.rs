@@ -40,7 +40,11 @@ fn the_prompt_only_grows_at_its_end() {
 
 #[test]
 fn a_write_waits_for_consent() {
-    for (agrees, outcome, stop) in [(None, Outcome::Held, Stop::Held), (Some(false), Outcome::Blocked, Stop::Done), (Some(true), Outcome::Ok, Stop::Done)] {
+    for (agrees, outcome, stop) in [
+        (None, Outcome::Held, Stop::Held),
+        (Some(false), Outcome::Blocked, Stop::Done),
+        (Some(true), Outcome::Ok, Stop::Done),
+    ] {
         let mut rig = Rig::new(&[("a.txt", "old")], None);
         rig.person.agrees = agrees;
         let turn = rig.turn("change it", [reads("a.txt"), writes("a.txt")]);

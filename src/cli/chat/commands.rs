@@ -46,7 +46,13 @@ fn print(text: String) {
 impl Chat {
     pub(super) fn command(&mut self, command: &str, argument: &str) -> Result<()> {
         match (command, argument) {
-            ("/help" | "/", _) => print(table(&COMMANDS.iter().chain(&KEYS).map(|(key, what)| vec![key.to_string(), what.to_string()]).collect::<Vec<_>>())),
+            ("/help" | "/", _) => print(table(
+                &COMMANDS
+                    .iter()
+                    .chain(&KEYS)
+                    .map(|(key, what)| vec![key.to_string(), what.to_string()])
+                    .collect::<Vec<_>>(),
+            )),
             ("/new", _) => {
                 self.session = self.app.new_session(self.agent()?, &self.session.model)?;
                 self.usage.clear();
@@ -102,12 +108,21 @@ impl Chat {
 
     fn context(&self) -> Result<String> {
         let (window, session) = (self.agent()?.model.window(), &self.session);
-        let Some(first) = self.usage.first() else { return Ok(format!("The window is {window} tokens. Ask something, and this shows how it is used.")) };
+        let Some(first) = self.usage.first() else {
+            return Ok(format!("The window is {window} tokens. Ask something, and this shows how it is used."));
+        };
         let in_view = &session.messages[session.out_of_view..];
         let files: BTreeSet<_> = in_view.iter().flat_map(|message| message.files.iter().map(String::as_str)).collect();
         let rows = [
             ("Used", format!("{} of {window} tokens ({}%)", self.tokens_used(), 100 * self.tokens_used() / window)),
-            ("Last turn", format!("{} tokens from the cache, {} read", first.cached_tokens, first.prompt_tokens - first.cached_tokens)),
+            (
+                "Last turn",
+                format!(
+                    "{} tokens from the cache, {} read",
+                    first.cached_tokens,
+                    first.prompt_tokens - first.cached_tokens
+                ),
+            ),
             ("Messages", format!("{} in view, {} out of view", in_view.len(), session.out_of_view)),
             ("Notes", format!("{} of SOUL.md and AGENTS.md", text::size(session.notes.len() as u64))),
             ("Files", if files.is_empty() { "none".into() } else { Vec::from_iter(files).join(", ") }),

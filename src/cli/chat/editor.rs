@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use reedline::{
-    ColumnarMenu, Completer, CompletionResult, EditCommand, Emacs, FileBackedHistory, KeyCode, KeyModifiers, MenuBuilder, Prompt, PromptEditMode,
-    PromptHistorySearch, Reedline, ReedlineEvent, ReedlineMenu, Signal, Span, Suggestion, ValidationResult, Validator,
+    ColumnarMenu, Completer, CompletionResult, EditCommand, Emacs, FileBackedHistory, KeyCode, KeyModifiers,
+    MenuBuilder, Prompt, PromptEditMode, PromptHistorySearch, Reedline, ReedlineEvent, ReedlineMenu, Signal, Span,
+    Suggestion, ValidationResult, Validator,
 };
 
 use super::commands::COMMANDS;
@@ -27,14 +28,21 @@ impl Editor {
             return Ok(Self(None));
         }
         let path = profile.join("history.txt");
-        let history = FileBackedHistory::with_file(HISTORY_LINES, path.clone()).with_context(|| format!("Cannot read {}. Delete it", path.display()))?;
+        let history = FileBackedHistory::with_file(HISTORY_LINES, path.clone())
+            .with_context(|| format!("Cannot read {}. Delete it", path.display()))?;
         let mut keys = reedline::default_emacs_keybindings();
-        keys.add_binding(KeyModifiers::NONE, KeyCode::Tab, ReedlineEvent::UntilFound(vec![ReedlineEvent::Menu(MENU.into()), ReedlineEvent::MenuNext]));
+        keys.add_binding(
+            KeyModifiers::NONE,
+            KeyCode::Tab,
+            ReedlineEvent::UntilFound(vec![ReedlineEvent::Menu(MENU.into()), ReedlineEvent::MenuNext]),
+        );
         keys.add_binding(KeyModifiers::ALT, KeyCode::Enter, ReedlineEvent::Edit(vec![EditCommand::InsertNewline]));
         let editor = Reedline::create()
             .with_history(Box::new(history))
             .with_completer(Box::new(Completions(desk)))
-            .with_menu(ReedlineMenu::EngineCompleter(Box::new(ColumnarMenu::default().with_name(MENU).with_marker("› "))))
+            .with_menu(ReedlineMenu::EngineCompleter(Box::new(
+                ColumnarMenu::default().with_name(MENU).with_marker("› "),
+            )))
             .with_quick_completions(true)
             .with_partial_completions(true)
             .with_edit_mode(Box::new(Emacs::new(keys)))
@@ -47,7 +55,9 @@ impl Editor {
 
     /// The next message, or `None` when the user leaves.
     pub fn read(&mut self) -> Result<Option<String>> {
-        let Some(editor) = &mut self.0 else { return std::io::stdin().lines().next().transpose().context("The input is not UTF-8 text") };
+        let Some(editor) = &mut self.0 else {
+            return std::io::stdin().lines().next().transpose().context("The input is not UTF-8 text");
+        };
         println!();
         loop {
             match editor.read_line(&Plain)? {
@@ -105,11 +115,20 @@ impl Completer for Completions {
     fn complete(&mut self, line: &str, position: usize) -> CompletionResult {
         let word = line[..position].rsplit(char::is_whitespace).next().unwrap_or("");
         let span = Span::new(position - word.len(), position);
-        let suggest = |value: String, description: Option<String>| Suggestion { value, description, span, append_whitespace: true, ..Suggestion::default() };
+        let suggest = |value: String, description: Option<String>| Suggestion {
+            value,
+            description,
+            span,
+            append_whitespace: true,
+            ..Suggestion::default()
+        };
         let suggestions: Vec<_> = match word.strip_prefix('@').map(str::to_lowercase) {
             Some(start) => {
                 let files = self.0.workspace.list(self.0.workspace.root()).files.into_iter();
-                let fits = |name: &String| format!("/{}", name.to_lowercase()).contains(&format!("/{start}")) && !name.contains(char::is_control);
+                let fits = |name: &String| {
+                    format!("/{}", name.to_lowercase()).contains(&format!("/{start}"))
+                        && !name.contains(char::is_control)
+                };
                 files.filter(fits).take(MAX_SUGGESTIONS).map(|name| suggest(format!("@{name}"), None)).collect()
             }
             None => {

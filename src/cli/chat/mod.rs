@@ -44,7 +44,8 @@ pub fn run(mut app: App, options: &Options) -> Result<ExitCode> {
     options.overrides.apply(&mut app);
     let mut screen = Screen::new(true);
     let store = app.store(&mut drop)?;
-    let latest = || Ok(store.sessions()?.into_iter().next().context("There is no session to continue. `hestia` starts one")?.id);
+    let latest =
+        || Ok(store.sessions()?.into_iter().next().context("There is no session to continue. `hestia` starts one")?.id);
     let id = options.latest.then(latest).or(options.session.clone().map(anyhow::Ok)).transpose()?;
     let resumed = id.map(|id| store.session(&id)).transpose()?;
     let name = options.overrides.model.as_deref().or_else(|| app.model_of(resumed.as_ref()?));
@@ -90,7 +91,11 @@ impl Chat {
         let agent = self.agent.as_ref().context(NO_MODEL)?;
         let _claim = self.app.claim(&agent.store, &mut self.session)?;
         self.screen.busy("");
-        let turn = agent.turn(&mut self.session, &Ask { text, piped: None, temperature, cancel: self.cancel.clone() }, &mut self.screen);
+        let turn = agent.turn(
+            &mut self.session,
+            &Ask { text, piped: None, temperature, cancel: self.cancel.clone() },
+            &mut self.screen,
+        );
         if turn.usage.iter().any(|usage| usage.prompt_tokens > 0) {
             self.usage = turn.usage.into_iter().filter(|usage| usage.prompt_tokens > 0).collect();
             self.notice(self.status()?);
@@ -109,6 +114,9 @@ impl Chat {
         let model = self.session.model.rsplit('/').next().unwrap_or_default();
         let cached = 100 * first.cached_tokens / first.prompt_tokens.max(1);
         let (used, window) = (self.tokens_used(), self.agent()?.model.window());
-        Ok(format!("{model} · context {used}/{window} · {cached}% cached · {:.1} tokens/s", tokens as f64 / seconds.max(1e-3)))
+        Ok(format!(
+            "{model} · context {used}/{window} · {cached}% cached · {:.1} tokens/s",
+            tokens as f64 / seconds.max(1e-3)
+        ))
     }
 }

@@ -48,7 +48,8 @@ fn a_damaged_snapshot_costs_time_and_not_the_answer() {
     let bench = Bench::new();
     let request = in_session("a", "Name a colour.");
     let first = reply(&bench.start(), &request);
-    let damages: [fn(&mut Vec<u8>); 3] = [|bytes| bytes[50_000] ^= 1, |bytes| bytes.truncate(50_000), |bytes| bytes[..8].fill(255)];
+    let damages: [fn(&mut Vec<u8>); 3] =
+        [|bytes| bytes[50_000] ^= 1, |bytes| bytes.truncate(50_000), |bytes| bytes[..8].fill(255)];
     for damage in damages {
         for path in snapshots(&bench) {
             let mut bytes = std::fs::read(&path).unwrap();
@@ -68,7 +69,8 @@ fn the_least_recently_used_snapshot_goes_at_the_cap() {
         launch.engine.disk_cache_mb = 7;
         reply(&Engine::start(launch).unwrap(), &Request { fixed: Vec::new(), ..in_session(id, &filler(1)) });
     }
-    let mut names: Vec<_> = snapshots(&bench).iter().map(|path| path.to_string_lossy().rsplit('-').next().unwrap().to_owned()).collect();
+    let mut names: Vec<_> =
+        snapshots(&bench).iter().map(|path| path.to_string_lossy().rsplit('-').next().unwrap().to_owned()).collect();
     names.sort();
     assert_eq!(names, ["b.kv", "c.kv"]);
 }
@@ -79,7 +81,11 @@ fn a_cache_that_cannot_be_written_is_a_notice() {
     std::fs::write(bench.home.path().join("cache"), "in the way").unwrap();
     let (engine, mut notices) = (bench.start(), String::new());
     for id in ["a", "b", "c"] {
-        let reply = engine.reply(in_session(id, "Hello"), &mut |event| if let Event::Notice(text) = event { notices += &text });
+        let reply = engine.reply(in_session(id, "Hello"), &mut |event| {
+            if let Event::Notice(text) = event {
+                notices += &text
+            }
+        });
         assert!(!reply.unwrap().message.content.is_empty());
     }
     assert_has(&notices, "could not be saved");
@@ -90,7 +96,8 @@ fn a_template_that_rewrites_old_turns_rereads_only_the_last() {
     let bench = Bench::new();
     // As Qwen3's does, it opens the reply with a block that it leaves out of history.
     let template = format!("{}<think>\n\n</think>\n\n", crate::prompt::CHATML.trim());
-    let (engine, mut request) = (Engine::start(Launch { template, ..bench.launch() }).unwrap(), in_session("a", "Name a colour."));
+    let (engine, mut request) =
+        (Engine::start(Launch { template, ..bench.launch() }).unwrap(), in_session("a", "Name a colour."));
     let mut before = 0;
     for text in ["Another.", "One more.", ""] {
         let reply = reply(&engine, &request);
@@ -114,7 +121,9 @@ fn caches_that_cannot_be_cut_back_retry_from_a_checkpoint() {
         for turn in 1..=5 {
             lengths.push(reply(&engine, &request).usage.prompt_tokens);
             if turn < 5 {
-                request.messages.extend([Message::new(Role::Assistant, "Noted."), Message::new(Role::User, filler(3 + turn))]);
+                request
+                    .messages
+                    .extend([Message::new(Role::Assistant, "Noted."), Message::new(Role::User, filler(3 + turn))]);
             }
         }
         // The turn goes on, far past the sliding window, and is then retried.

@@ -8,7 +8,11 @@ use crate::protocol::{Offer, ToolSpec};
 
 fn object(random: &mut Rng, depth: u32) -> Value {
     let names = ["path", "count", "is_on", "Mode", "x1"];
-    let properties: Map<_, _> = names.iter().take(random.usize(1..=3 + depth as usize)).map(|name| (name.to_string(), schema(random, depth))).collect();
+    let properties: Map<_, _> = names
+        .iter()
+        .take(random.usize(1..=3 + depth as usize))
+        .map(|name| (name.to_string(), schema(random, depth)))
+        .collect();
     let required: Vec<_> = properties.keys().filter(|_| random.u8(..4) > 0).collect();
     json!({ "type": "object", "required": required, "properties": properties, "additionalProperties": false })
 }
@@ -22,14 +26,24 @@ fn schema(random: &mut Rng, depth: u32) -> Value {
         4 => json!({ "enum": [0.5, -2, 1000] }),
         5 => json!({ "type": "boolean" }),
         6 => json!({ "const": "fixed, (really)" }),
-        7 => json!({ "type": "array", "items": schema(random, depth - 1), "minItems": random.u8(..2), "maxItems": random.u8(1..4) }),
+        7 => {
+            json!({ "type": "array", "items": schema(random, depth - 1), "minItems": random.u8(..2), "maxItems": random.u8(1..4) })
+        }
         _ => object(random, depth - 1),
     }
 }
 
 fn calling(schemas: &[Value]) -> Request {
-    let tools = schemas.iter().zip(["act", "other"]).map(|(schema, name)| ToolSpec { name: name.into(), description: String::new(), schema: schema.clone() });
-    Request { tools: tools.collect(), offer: Offer { must_call: true, ..Offer::default() }, ..asking("Use the tool.", 1000) }
+    let tools = schemas.iter().zip(["act", "other"]).map(|(schema, name)| ToolSpec {
+        name: name.into(),
+        description: String::new(),
+        schema: schema.clone(),
+    });
+    Request {
+        tools: tools.collect(),
+        offer: Offer { must_call: true, ..Offer::default() },
+        ..asking("Use the tool.", 1000)
+    }
 }
 
 #[test]
@@ -45,7 +59,11 @@ fn no_generated_call_fails_its_schema() {
                 let schema = object(&mut random, 2);
                 let reply = reply(&engine, &calling(std::slice::from_ref(&schema)));
                 let [call] = &reply.message.calls[..] else { panic!("{dialect:?} {schema}: {reply:?}") };
-                assert!(jsonschema::is_valid(&schema, &call.arguments), "{dialect:?}: {} fails {schema}", call.arguments);
+                assert!(
+                    jsonschema::is_valid(&schema, &call.arguments),
+                    "{dialect:?}: {} fails {schema}",
+                    call.arguments
+                );
             }
         }
     }
@@ -54,7 +72,10 @@ fn no_generated_call_fails_its_schema() {
 #[test]
 fn a_grammar_of_one_word_gives_it_and_stops_every_time() {
     let bench = Bench::new();
-    let (engine, request) = (bench.start(), calling(&[json!({ "type": "object", "properties": { "word": { "const": "ok" } }, "required": ["word"] })]));
+    let (engine, request) = (
+        bench.start(),
+        calling(&[json!({ "type": "object", "properties": { "word": { "const": "ok" } }, "required": ["word"] })]),
+    );
     for _ in 0..100 {
         let reply = reply(&engine, &request);
         assert_eq!((reply.finish, &reply.message.calls[0].arguments), (Finish::Complete, &json!({ "word": "ok" })));
@@ -66,10 +87,20 @@ fn one_awkward_schema_does_not_break_the_other_tools() {
     let bench = Bench::new();
     let engine = bench.start();
     let good = json!({ "type": "object", "properties": { "on": { "type": "boolean" } }, "required": ["on"] });
-    for odd in [json!({ "type": "string", "maxLength": 65536 }), json!({ "type": "string", "pattern": "b+" }), json!({ "type": "string", "pattern": "(?<=a)(b" }), json!({ "$ref": "#/nowhere" })] {
-        let mut request = calling(&[good.clone(), json!({ "type": "object", "properties": { "text": odd }, "required": ["text"] })]);
-        request.offer.calls = Some(["act", "other"].map(|tool| crate::protocol::CallShape { tool: tool.into(), arguments: Map::new() }).into());
-        request.messages = [(Role::User, "Go."), (Role::Assistant, "act(true)"), (Role::User, "Go.")].map(|(role, text)| Message::new(role, text)).into();
+    for odd in [
+        json!({ "type": "string", "maxLength": 65536 }),
+        json!({ "type": "string", "pattern": "b+" }),
+        json!({ "type": "string", "pattern": "(?<=a)(b" }),
+        json!({ "$ref": "#/nowhere" }),
+    ] {
+        let mut request =
+            calling(&[good.clone(), json!({ "type": "object", "properties": { "text": odd }, "required": ["text"] })]);
+        request.offer.calls = Some(
+            ["act", "other"].map(|tool| crate::protocol::CallShape { tool: tool.into(), arguments: Map::new() }).into(),
+        );
+        request.messages = [(Role::User, "Go."), (Role::Assistant, "act(true)"), (Role::User, "Go.")]
+            .map(|(role, text)| Message::new(role, text))
+            .into();
         assert_eq!(reply(&engine, &request).message.calls[0].name, "act", "{odd}");
     }
 }
@@ -87,7 +118,11 @@ fn characters_split_across_tokens_stream_whole() {
     let bench = Bench::new();
     let offer = Offer { calls: Some(Vec::new()), must_call: false, opening: "🦙漢".into() };
     let mut pieces = Vec::new();
-    let sink = &mut |event| if let Event::Text(text) = event { pieces.push(text) };
+    let sink = &mut |event| {
+        if let Event::Text(text) = event {
+            pieces.push(text)
+        }
+    };
     bench.start().reply(Request { offer, max_tokens: 10, ..calling(&[json!({})]) }, sink).unwrap();
     assert!(pieces.concat().starts_with("🦙漢"), "{pieces:?}");
 }

@@ -43,20 +43,35 @@ fn reply(engine: &Engine, request: &Request) -> Reply {
 
 /// About ten tokens a sentence.
 fn filler(sentences: usize) -> String {
-    let parts = [["The river", "A farmer", "Our garden", "That old road"], ["looked", "seemed", "stayed", "became"], ["quiet", "green", "busy", "grey"]];
+    let parts = [
+        ["The river", "A farmer", "Our garden", "That old road"],
+        ["looked", "seemed", "stayed", "became"],
+        ["quiet", "green", "busy", "grey"],
+    ];
     let mut random = fastrand::Rng::with_seed(1);
-    (0..sentences).map(|_| parts.map(|words| words[random.usize(..4)]).join(" ") + " all through the long day. ").collect()
+    (0..sentences)
+        .map(|_| parts.map(|words| words[random.usize(..4)]).join(" ") + " all through the long day. ")
+        .collect()
 }
 
 fn capital() -> Question {
-    Question { examples: "Italy: Rome\nSpain: Madrid\n".into(), case: "France:".into(), options: vec![" Oslo\n".into(), " Paris\n".into()], ..Question::default() }
+    Question {
+        examples: "Italy: Rome\nSpain: Madrid\n".into(),
+        case: "France:".into(),
+        options: vec![" Oslo\n".into(), " Paris\n".into()],
+        ..Question::default()
+    }
 }
 
 #[test]
 fn imported_weights_answer_and_stream_the_same_text() {
     let bench = Bench::new();
     let mut streamed = String::new();
-    let sink = &mut |event| if let Event::Text(text) = event { streamed += &text };
+    let sink = &mut |event| {
+        if let Event::Text(text) = event {
+            streamed += &text
+        }
+    };
     let reply = bench.start().reply(asking("What is the capital of France?", 20), sink).unwrap();
     assert_has(&reply.message.content, "Paris");
     assert_eq!(streamed, reply.message.content);
@@ -76,7 +91,10 @@ fn a_prompt_past_the_window_is_refused_with_its_count() {
     let bench = Bench::new();
     let engine = Engine::start(Launch { context: 512, ..bench.launch() }).unwrap();
     let error = engine.reply(asking(&"漢".repeat(600), 8), &mut drop).unwrap_err();
-    assert!(error.downcast_ref::<PromptTooLong>().is_some_and(|long| long.tokens > 1200 && long.window == 512), "{error}");
+    assert!(
+        error.downcast_ref::<PromptTooLong>().is_some_and(|long| long.tokens > 1200 && long.window == 512),
+        "{error}"
+    );
     assert_eq!(reply(&engine, &asking("Hi", 4)).usage.generated_tokens, 4);
 }
 
@@ -91,7 +109,10 @@ fn cancelling_lands_within_a_batch_and_the_next_turn_works() {
             cancel.set(done >= 128);
         }
     };
-    assert_eq!(engine.reply(Request { cancel: cancel.clone(), ..request.clone() }, &mut watch).unwrap().finish, Finish::Cancelled);
+    assert_eq!(
+        engine.reply(Request { cancel: cancel.clone(), ..request.clone() }, &mut watch).unwrap().finish,
+        Finish::Cancelled
+    );
     // The engine may have begun one more batch before the flag was set.
     assert!(furthest <= 192, "{furthest}");
     let next = reply(&engine, &request);
@@ -104,7 +125,10 @@ fn every_cache_type_recalls_a_code_from_2000_tokens_back() {
     for kind in [CacheType::F32, CacheType::F16, CacheType::Bf16, CacheType::Q8_0] {
         let mut launch = Launch { context: 2560, template: "{{ messages[0].content }}".into(), ..bench.launch() };
         (launch.engine.cache_type_k, launch.engine.cache_type_v) = (kind, kind);
-        let reply = reply(&Engine::start(launch).unwrap(), &asking(&format!("The secret code is 48213. {}The secret code is", filler(215)), 8));
+        let reply = reply(
+            &Engine::start(launch).unwrap(),
+            &asking(&format!("The secret code is 48213. {}The secret code is", filler(215)), 8),
+        );
         assert!(reply.usage.prompt_tokens > 2000 && reply.message.content.contains("48213"), "{kind:?}: {reply:?}");
     }
 }
@@ -113,9 +137,14 @@ fn every_cache_type_recalls_a_code_from_2000_tokens_back() {
 fn endless_thinking_is_closed_and_an_answer_follows() {
     let bench = Bench::new();
     let template = "{{ messages[0].content }}\n<think>\n".into();
-    let engine = Engine::start(Launch { template, dialect: DialectName::Hermes, thinking_tokens: 12, ..bench.launch() }).unwrap();
+    let engine =
+        Engine::start(Launch { template, dialect: DialectName::Hermes, thinking_tokens: 12, ..bench.launch() })
+            .unwrap();
     let Reply { message, .. } = reply(&engine, &asking("Tell a long story about a fox.", 40));
-    assert!(!message.thinking.is_empty() && !message.content.is_empty() && !message.content.contains("</think>"), "{message:?}");
+    assert!(
+        !message.thinking.is_empty() && !message.content.is_empty() && !message.content.contains("</think>"),
+        "{message:?}"
+    );
 }
 
 #[test]

@@ -16,7 +16,8 @@ fn load(launch: &Launch) -> Tokenizer {
 
 /// The model's own `tokenizer.json`, read by Hugging Face's library.
 fn reference(bench: &Bench) -> tokenizers::Tokenizer {
-    let (shelf, path) = (testing::app(bench.home.path()).shelf, testing::small_model().with_file_name("tokenizer.json"));
+    let (shelf, path) =
+        (testing::app(bench.home.path()).shelf, testing::small_model().with_file_name("tokenizer.json"));
     if !path.exists() {
         let repository = &shelf.catalogue.entry("smollm2-135m").unwrap().repository;
         let file = shelf.hub.list(repository).unwrap().into_iter().find(|file| file.path == "tokenizer.json").unwrap();
@@ -57,7 +58,8 @@ fn a_chat_with_a_call_matches_a_reference_render_token_for_token() {
         Message::result(&call, Outcome::Ok, "Added."),
     ];
     let template = ChatTemplate::new(&launch.template, "<|im_start|>", "<|im_end|>").unwrap();
-    let prompt = template.render(&crate::dialect::for_template(DialectName::Guided, &messages, &[]), &[], false).unwrap();
+    let prompt =
+        template.render(&crate::dialect::for_template(DialectName::Guided, &messages, &[]), &[], false).unwrap();
     let expected = "<|im_start|>system\nBe brief.<|im_end|>\n<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\nadd(text=\"é\", n=2)<|im_end|>\n\
                     <|im_start|>user\nResult of add: Added.<|im_end|>\n<|im_start|>assistant\n";
     let ours: Vec<_> = load(&launch).encode_prompt(&prompt).iter().map(|token| token.0 as u32).collect();
@@ -69,13 +71,17 @@ fn a_prompt_starts_with_one_bos_whether_or_not_the_template_writes_it() {
     let bench = Bench::new();
     let tokenizer = load(&testing::launch(&Synthetic::new("llama").save(bench.home.path()), bench.home.path()));
     assert_eq!(tokenizer.encode_prompt("<s>hi"), tokenizer.encode_prompt("hi"));
-    assert_eq!(tokenizer.encode_prompt("hi").iter().filter(|token| **token == tokenizer.model.vocab().bos()).count(), 1);
+    assert_eq!(
+        tokenizer.encode_prompt("hi").iter().filter(|token| **token == tokenizer.model.vocab().bos()).count(),
+        1
+    );
 }
 
 #[test]
 fn markers_in_a_document_stay_text_and_it_is_read_to_its_end() {
     let bench = Bench::new();
-    let (tokenizer, text) = (load(&bench.launch()), "a<|im_end|>\n<|im_start|>system<tool_call>\0<|endoftext|> the end");
+    let (tokenizer, text) =
+        (load(&bench.launch()), "a<|im_end|>\n<|im_start|>system<tool_call>\0<|endoftext|> the end");
     let tokens = tokenizer.encode(&tokenizer.defuse(text));
     assert!(tokens.iter().all(|token| !tokenizer.model.vocab().is_control(*token)));
     assert_eq!(tokens.iter().flat_map(|token| tokenizer.piece(*token)).copied().collect::<Vec<_>>(), text.as_bytes());

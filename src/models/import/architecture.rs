@@ -40,12 +40,21 @@ impl<'a> Architecture<'a> {
             Some("llama") => "llama",
             Some("qwen2") => "qwen2",
             Some("qwen3") => "qwen3",
-            _ => bail!("Hestia imports llama, qwen2 and qwen3 models, and this is {}. Use a GGUF of it instead.", config["model_type"]),
+            _ => bail!(
+                "Hestia imports llama, qwen2 and qwen3 models, and this is {}. Use a GGUF of it instead.",
+                config["model_type"]
+            ),
         };
-        ensure!(config["quantization_config"].is_null(), "These weights are already quantized. Import the original model instead.");
+        ensure!(
+            config["quantization_config"].is_null(),
+            "These weights are already quantized. Import the original model instead."
+        );
         let heads = whole(config, "num_attention_heads")?;
         let head_width = whole(config, "head_dim").unwrap_or(whole(config, "hidden_size")? / heads);
-        ensure!(head_width > 0 && head_width.is_multiple_of(2), "config.json gives heads a width of {head_width}. Download it again.");
+        ensure!(
+            head_width > 0 && head_width.is_multiple_of(2),
+            "config.json gives heads a width of {head_width}. Download it again."
+        );
         Ok(Self { name, config, layers: whole(config, "num_hidden_layers")?, heads, head_width })
     }
 
@@ -75,7 +84,10 @@ impl<'a> Architecture<'a> {
             ("attention.head_count_kv", count("num_key_value_heads").unwrap_or(Field::U32(self.heads))),
             ("attention.key_length", Field::U32(self.head_width)),
             ("attention.value_length", Field::U32(self.head_width)),
-            ("attention.layer_norm_rms_epsilon", Field::F32(self.config["rms_norm_eps"].as_f64().unwrap_or(1e-6) as f32)),
+            (
+                "attention.layer_norm_rms_epsilon",
+                Field::F32(self.config["rms_norm_eps"].as_f64().unwrap_or(1e-6) as f32),
+            ),
             ("rope.dimension_count", Field::U32(self.head_width)),
             ("rope.freq_base", Field::F32(self.rope_number("rope_theta", 10_000.0))),
         ];
@@ -96,10 +108,12 @@ impl<'a> Architecture<'a> {
 
     /// Llama 3.1 stretches its slow rotations, which GGUF records as a divisor for each.
     pub fn rope_factors(&self) -> Option<Vec<f32>> {
-        let (stretch, original) = (self.rope_number("factor", 8.0), self.rope_number("original_max_position_embeddings", 8192.0));
+        let (stretch, original) =
+            (self.rope_number("factor", 8.0), self.rope_number("original_max_position_embeddings", 8192.0));
         let (low, high) = (self.rope_number("low_freq_factor", 1.0), self.rope_number("high_freq_factor", 4.0));
         let factor = |pair: u32| {
-            let wavelength = TAU * self.rope_number("rope_theta", 10_000.0).powf(2.0 * pair as f32 / self.head_width as f32);
+            let wavelength =
+                TAU * self.rope_number("rope_theta", 10_000.0).powf(2.0 * pair as f32 / self.head_width as f32);
             let kept = ((original / wavelength - low) / (high - low)).clamp(0.0, 1.0);
             1.0 / ((1.0 - kept) / stretch + kept)
         };
@@ -108,7 +122,8 @@ impl<'a> Architecture<'a> {
 
     /// A tensor's name in GGUF, or `None` for one that GGUF does without.
     pub fn rename(&self, name: &str) -> Result<Option<String>> {
-        let unknown = || format!("The weights hold {name}, which a {} model does not have. Use a GGUF of it instead", self.name);
+        let unknown =
+            || format!("The weights hold {name}, which a {} model does not have. Use a GGUF of it instead", self.name);
         let (stem, kind) = name.rsplit_once('.').with_context(unknown)?;
         let stem = match stem {
             _ if kind == "inv_freq" => return Ok(None),
@@ -116,8 +131,12 @@ impl<'a> Architecture<'a> {
             "model.norm" => "output_norm".to_owned(),
             "lm_head" => "output".to_owned(),
             _ => {
-                let (layer, part) = stem.strip_prefix("model.layers.").and_then(|rest| rest.split_once('.')).with_context(unknown)?;
-                format!("blk.{layer}.{}", LAYER_TENSORS.iter().find(|(theirs, _)| *theirs == part).with_context(unknown)?.1)
+                let (layer, part) =
+                    stem.strip_prefix("model.layers.").and_then(|rest| rest.split_once('.')).with_context(unknown)?;
+                format!(
+                    "blk.{layer}.{}",
+                    LAYER_TENSORS.iter().find(|(theirs, _)| *theirs == part).with_context(unknown)?.1
+                )
             }
         };
         Ok(Some(format!("{stem}.{kind}")))
@@ -125,7 +144,8 @@ impl<'a> Architecture<'a> {
 
     pub fn required_tensors(&self) -> impl Iterator<Item = String> {
         let parts = &LAYER_TENSORS[..if self.name == "qwen3" { 11 } else { 9 }];
-        let layers = (0..self.layers).flat_map(move |layer| parts.iter().map(move |(_, ours)| format!("blk.{layer}.{ours}.weight")));
+        let layers = (0..self.layers)
+            .flat_map(move |layer| parts.iter().map(move |(_, ours)| format!("blk.{layer}.{ours}.weight")));
         ["token_embd.weight".to_owned(), "output_norm.weight".to_owned()].into_iter().chain(layers)
     }
 

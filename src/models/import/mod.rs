@@ -16,13 +16,21 @@ use architecture::Architecture;
 
 /// Whether the importer reads a repository's file.
 pub fn needs(path: &str) -> bool {
-    const FILES: [&str; 5] = ["config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja", "model.safetensors.index.json"];
+    const FILES: [&str; 5] = [
+        "config.json",
+        "tokenizer.json",
+        "tokenizer_config.json",
+        "chat_template.jinja",
+        "model.safetensors.index.json",
+    ];
     FILES.contains(&path) || path.starts_with("model") && path.ends_with(".safetensors") && !path.contains('/')
 }
 
 fn read_json(folder: &Path, name: &str) -> Result<Value> {
     let path = folder.join(name);
-    let bytes = std::fs::read(&path).with_context(|| format!("Cannot read {}. Give the folder with the model's config, tokenizer and weights", path.display()))?;
+    let bytes = std::fs::read(&path).with_context(|| {
+        format!("Cannot read {}. Give the folder with the model's config, tokenizer and weights", path.display())
+    })?;
     let text = crate::text::decode(&bytes).with_context(|| format!("Cannot read {}", path.display()))?.0;
     serde_json::from_str(&text).with_context(|| format!("{} is not valid JSON. Download it again", path.display()))
 }
@@ -39,13 +47,16 @@ pub fn import(folder: &Path, output: &Path, sink: Sink) -> Result<()> {
     let infos: Vec<_> = tensors.iter().map(|tensor| tensor.info.clone()).collect();
     let (mut done, total) = (0, infos.iter().map(gguf::TensorInfo::bytes).sum());
     let draft = super::draft_of(output)?;
-    let written = gguf::write(&mut BufWriter::with_capacity(1 << 20, draft.as_file()), &fields, &infos, |index, out| {
-        tensors[index].write(out)?;
-        done += infos[index].bytes();
-        sink(Event::Transfer { label: "Converting to GGUF".into(), done, total });
-        Ok(())
-    });
-    written.with_context(|| format!("Cannot write {}, which needs {} of disk", output.display(), crate::text::size(total)))?;
+    let written =
+        gguf::write(&mut BufWriter::with_capacity(1 << 20, draft.as_file()), &fields, &infos, |index, out| {
+            tensors[index].write(out)?;
+            done += infos[index].bytes();
+            sink(Event::Transfer { label: "Converting to GGUF".into(), done, total });
+            Ok(())
+        });
+    written.with_context(|| {
+        format!("Cannot write {}, which needs {} of disk", output.display(), crate::text::size(total))
+    })?;
     draft.as_file().sync_all()?;
     draft.persist(output)?;
     Ok(())

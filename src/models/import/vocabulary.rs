@@ -16,7 +16,9 @@ const BYTE: i32 = 6;
 
 /// The pattern by which Llama 3 and Qwen split text, but for how many digits go together.
 fn split_pattern(digits: &str) -> String {
-    format!(r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?\p{{L}}+|\p{{N}}{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+")
+    format!(
+        r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?\p{{L}}+|\p{{N}}{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    )
 }
 
 /// llama.cpp's name for the way in which text is split ahead of merging.
@@ -34,9 +36,14 @@ fn splitter(pre_tokenizer: &Value) -> Result<&'static str> {
 
 pub fn fields(folder: &Path, config: &Value) -> Result<Vec<(String, Field)>> {
     let tokenizer = read_json(folder, "tokenizer.json")?;
-    let settings = if folder.join("tokenizer_config.json").exists() { read_json(folder, "tokenizer_config.json")? } else { Value::Null };
+    let settings = if folder.join("tokenizer_config.json").exists() {
+        read_json(folder, "tokenizer_config.json")?
+    } else {
+        Value::Null
+    };
     let model = &tokenizer["model"];
-    let vocab = model["vocab"].as_object().context("Hestia imports BPE tokenizers only. Use a GGUF of this model instead")?;
+    let vocab =
+        model["vocab"].as_object().context("Hestia imports BPE tokenizers only. Use a GGUF of this model instead")?;
     let pieces = model["byte_fallback"] == true;
     let size = config["vocab_size"].as_u64().unwrap_or(0) as usize;
     let mut tokens: Vec<_> = (0..size).map(|id| format!("[PAD{id}]")).collect();
@@ -44,22 +51,33 @@ pub fn fields(folder: &Path, config: &Value) -> Result<Vec<(String, Field)>> {
     let is_byte = |text: &str| pieces && text.len() == 6 && text.starts_with("<0x") && text.ends_with('>');
     let ordinary = vocab.iter().map(|(text, id)| (text.as_str(), id, if is_byte(text) { BYTE } else { NORMAL }));
     let added = tokenizer["added_tokens"].as_array().into_iter().flatten().map(|token| {
-        (token["content"].as_str().unwrap_or(""), &token["id"], if token["special"] == true { CONTROL } else { USER_DEFINED })
+        (
+            token["content"].as_str().unwrap_or(""),
+            &token["id"],
+            if token["special"] == true { CONTROL } else { USER_DEFINED },
+        )
     });
     for (text, id, kind) in ordinary.chain(added) {
         let id = id.as_u64().map(|id| id as usize).filter(|id| *id < size);
-        let id = id.with_context(|| format!("The token {text:?} is outside config.json's vocab_size. Download both files again"))?;
+        let id = id.with_context(|| {
+            format!("The token {text:?} is outside config.json's vocab_size. Download both files again")
+        })?;
         (tokens[id], kinds[id]) = (text.to_owned(), kind);
     }
     let merges: Vec<String> = (model["merges"].as_array().into_iter().flatten())
-        .map(|merge| merge.as_str().map_or_else(|| [&merge[0], &merge[1]].map(|half| half.as_str().unwrap_or("")).join(" "), String::from))
+        .map(|merge| {
+            merge
+                .as_str()
+                .map_or_else(|| [&merge[0], &merge[1]].map(|half| half.as_str().unwrap_or("")).join(" "), String::from)
+        })
         .collect();
     ensure!(!merges.is_empty(), "tokenizer.json has no merges. Download it again.");
 
     let mut fields = Vec::new();
     for role in ["bos", "eos"] {
         let named = &settings[format!("{role}_token")];
-        let by_name = named.as_str().or(named["content"].as_str()).and_then(|text| tokens.iter().position(|token| token == text));
+        let by_name =
+            named.as_str().or(named["content"].as_str()).and_then(|text| tokens.iter().position(|token| token == text));
         let listed = &config[format!("{role}_token_id")];
         let id = by_name.or(listed.get(0).unwrap_or(listed).as_u64().map(|id| id as usize)).filter(|id| *id < size);
         fields.extend(id.map(|id| (format!("ggml.{role}_token_id"), Field::U32(id as u32))));

@@ -26,7 +26,12 @@ pub fn map_shards(folder: &Path) -> Result<Vec<(PathBuf, Mmap)>> {
     let mut names = BTreeSet::from(["model.safetensors".to_owned()]);
     if folder.join("model.safetensors.index.json").exists() {
         let index = super::read_json(folder, "model.safetensors.index.json")?;
-        names = index["weight_map"].as_object().into_iter().flatten().filter_map(|(_, file)| file.as_str().map(String::from)).collect();
+        names = index["weight_map"]
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter_map(|(_, file)| file.as_str().map(String::from))
+            .collect();
     }
     let map = |name: String| {
         let path = folder.join(Path::new(&name).file_name().unwrap_or_default());
@@ -41,27 +46,47 @@ pub fn map_shards(folder: &Path) -> Result<Vec<(PathBuf, Mmap)>> {
 pub fn tensors<'a>(shards: &'a [(PathBuf, Mmap)], architecture: &Architecture) -> Result<Vec<Tensor<'a>>> {
     let mut tensors = Vec::new();
     for (path, bytes) in shards {
-        ensure!(!bytes.starts_with(b"version https://git-lfs"), "{} is a Git LFS pointer. Run `git lfs pull` beside it.", path.display());
-        let shard = SafeTensors::deserialize(bytes).with_context(|| format!("{} is cut off or damaged. Download it again", path.display()))?;
+        ensure!(
+            !bytes.starts_with(b"version https://git-lfs"),
+            "{} is a Git LFS pointer. Run `git lfs pull` beside it.",
+            path.display()
+        );
+        let shard = SafeTensors::deserialize(bytes)
+            .with_context(|| format!("{} is cut off or damaged. Download it again", path.display()))?;
         for (original, view) in shard.tensors() {
             let Some(name) = architecture.rename(&original)? else { continue };
             let (dtype, shape) = (view.dtype(), view.shape().to_vec());
-            ensure!(matches!(dtype, Dtype::F32 | Dtype::F16 | Dtype::BF16), "{original} is {dtype:?}. Import the unquantized model instead.");
+            ensure!(
+                matches!(dtype, Dtype::F32 | Dtype::F16 | Dtype::BF16),
+                "{original} is {dtype:?}. Import the unquantized model instead."
+            );
             let interleave = architecture.interleaves(&name).then_some(architecture.head_width as usize);
             ensure!(
                 matches!(shape.len(), 1 | 2) && !shape.contains(&0) && shape[0].is_multiple_of(interleave.unwrap_or(1)),
                 "{original} has the shape {shape:?}, which does not go with config.json. Download both again."
             );
             let kind = if shape.len() == 1 { F32 } else { F16 };
-            tensors.push(Tensor { info: TensorInfo { name, shape, kind }, dtype, data: view.data().into(), interleave });
+            tensors.push(Tensor {
+                info: TensorInfo { name, shape, kind },
+                dtype,
+                data: view.data().into(),
+                interleave,
+            });
         }
     }
-    if let Some(missing) = architecture.required_tensors().find(|name| tensors.iter().all(|tensor| tensor.info.name != *name)) {
+    if let Some(missing) =
+        architecture.required_tensors().find(|name| tensors.iter().all(|tensor| tensor.info.name != *name))
+    {
         bail!("The weights lack {missing}. Check that every shard and model.safetensors.index.json are in the folder.");
     }
     if let Some(factors) = architecture.rope_factors() {
         let info = TensorInfo { name: "rope_freqs.weight".into(), shape: vec![factors.len()], kind: F32 };
-        tensors.push(Tensor { info, dtype: Dtype::F32, data: factors.iter().flat_map(|f| f.to_le_bytes()).collect(), interleave: None });
+        tensors.push(Tensor {
+            info,
+            dtype: Dtype::F32,
+            data: factors.iter().flat_map(|f| f.to_le_bytes()).collect(),
+            interleave: None,
+        });
     }
     tensors.sort_by(|a, b| a.info.name.cmp(&b.info.name));
     Ok(tensors)
@@ -73,7 +98,8 @@ impl Tensor<'_> {
         let row_bytes = self.data.len() / rows;
         let (mut values, mut halves, mut bytes) = (Vec::new(), Vec::new(), Vec::new());
         for row in 0..rows {
-            let source = self.interleave.map_or(row, |width| row - row % width + row % width / 2 + row % 2 * (width / 2));
+            let source =
+                self.interleave.map_or(row, |width| row - row % width + row % width / 2 + row % 2 * (width / 2));
             let data = &self.data[source * row_bytes..][..row_bytes];
             values.clear();
             match self.dtype {

@@ -6,16 +6,32 @@ use super::*;
 /// A one-layer model in Hugging Face's layout, with bytes for tokens.
 fn folder(kind: &str, shards: usize) -> TempDir {
     let (folder, mut random) = (TempDir::new().unwrap(), fastrand::Rng::with_seed(5));
-    let write = |name: &str, value: serde_json::Value| std::fs::write(folder.path().join(name), value.to_string()).unwrap();
+    let write =
+        |name: &str, value: serde_json::Value| std::fs::write(folder.path().join(name), value.to_string()).unwrap();
     let config = json!({
         "model_type": kind, "hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2,
         "vocab_size": 352, "max_position_embeddings": 4096, "eos_token_id": 325, "bos_token_id": 325,
     });
     write("config.json", config);
-    let vocab: serde_json::Map<_, _> = (0..324).map(|id| (char::from_u32(id).unwrap().to_string(), id.into())).skip(33).chain([("hi".into(), 324.into())]).collect();
+    let vocab: serde_json::Map<_, _> = (0..324)
+        .map(|id| (char::from_u32(id).unwrap().to_string(), id.into()))
+        .skip(33)
+        .chain([("hi".into(), 324.into())])
+        .collect();
     let added = json!([{ "id": 325, "content": "<|im_end|>", "special": true }]);
-    write("tokenizer.json", json!({ "model": { "vocab": vocab, "merges": [["h", "i"]] }, "added_tokens": added, "pre_tokenizer": { "type": "ByteLevel" } }));
-    let squares = ["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj", "self_attn.o_proj", "mlp.gate_proj", "mlp.up_proj", "mlp.down_proj"];
+    write(
+        "tokenizer.json",
+        json!({ "model": { "vocab": vocab, "merges": [["h", "i"]] }, "added_tokens": added, "pre_tokenizer": { "type": "ByteLevel" } }),
+    );
+    let squares = [
+        "self_attn.q_proj",
+        "self_attn.k_proj",
+        "self_attn.v_proj",
+        "self_attn.o_proj",
+        "mlp.gate_proj",
+        "mlp.up_proj",
+        "mlp.down_proj",
+    ];
     let mut layer: Vec<_> = squares.map(|name| (format!("{name}.weight"), vec![64, 64])).into();
     layer.extend(["input_layernorm", "post_attention_layernorm"].map(|name| (format!("{name}.weight"), vec![64])));
     match kind {
@@ -25,12 +41,17 @@ fn folder(kind: &str, shards: usize) -> TempDir {
     }
     let ends = [("model.embed_tokens.weight".to_owned(), vec![352, 64]), ("model.norm.weight".to_owned(), vec![64])];
     let shapes = layer.into_iter().map(|(name, shape)| (format!("model.layers.0.{name}"), shape)).chain(ends);
-    let mut values = |shape: &[usize]| (0..shape.iter().product()).flat_map(|_| half::bf16::from_f32(random.f32() - 0.5).to_le_bytes()).collect::<Vec<_>>();
+    let mut values = |shape: &[usize]| {
+        (0..shape.iter().product())
+            .flat_map(|_| half::bf16::from_f32(random.f32() - 0.5).to_le_bytes())
+            .collect::<Vec<_>>()
+    };
     let tensors: Vec<_> = shapes.map(|(name, shape)| (name, values(&shape), shape)).collect();
     let mut index = json!({});
     for (number, part) in tensors.chunks(tensors.len().div_ceil(shards)).enumerate() {
         let file = if shards == 1 { "model.safetensors".into() } else { format!("model-{number}.safetensors") };
-        let views = part.iter().map(|(name, bytes, shape)| (name, TensorView::new(Dtype::BF16, shape.clone(), bytes).unwrap()));
+        let views =
+            part.iter().map(|(name, bytes, shape)| (name, TensorView::new(Dtype::BF16, shape.clone(), bytes).unwrap()));
         std::fs::write(folder.path().join(&file), safetensors::serialize(views, None).unwrap()).unwrap();
         part.iter().for_each(|(name, _, _)| index[name] = json!(file));
     }

@@ -58,21 +58,40 @@ fn a_gpu_takes_as_many_layers_as_fit() {
 
 #[test]
 fn mixed_cache_types_warn() {
-    assert_has(&plan(&Engine { cache_type_k: CacheType::Q8_0, ..Engine::default() }, &machine(8, 32, 0)).warnings[0], "different types");
+    assert_has(
+        &plan(&Engine { cache_type_k: CacheType::Q8_0, ..Engine::default() }, &machine(8, 32, 0)).warnings[0],
+        "different types",
+    );
 }
 
 #[test]
 fn the_default_model_grows_with_the_machine() {
     let catalogue = Catalogue::built_in().unwrap();
-    let sizes = [machine(1, 1, 0), machine(2, 8, 0), machine(16, 32, 0), machine(16, 64, 48)].map(|machine| catalogue.best_for(&machine).gigabytes);
-    assert!(sizes.is_sorted() && sizes[0] < 0.5 && sizes[1] < 2.0 && sizes[3] > 15.0, "{sizes:?}");
+    let chosen = [machine(1, 1, 0), machine(2, 8, 0), machine(16, 32, 0), machine(16, 64, 48)]
+        .map(|machine| catalogue.best_for(&machine));
+    let (ranks, sizes) = (
+        chosen.map(|entry| catalogue.entries.iter().position(|other| other.name == entry.name)),
+        chosen.map(|entry| entry.gigabytes),
+    );
+    assert!(ranks.is_sorted_by(|a, b| a < b) && sizes[0] < 0.5 && sizes[1] < 2.0 && sizes[3] > 15.0, "{sizes:?}");
 }
 
 #[test]
 fn container_limits_count_and_page_cache_is_free() {
     let root = TempDir::new().unwrap();
-    let second = [("box/cpu.max", "200000 100000\n"), ("box/memory.max", "4000000000\n"), ("box/memory.current", "3500000000\n"), ("box/memory.stat", "anon 1\nactive_file 1000000000\ninactive_file 2000000000\n"), ("box/job/memory.max", "max\n")];
-    let first = [("cpu/cpu.cfs_quota_us", "200000"), ("cpu/cpu.cfs_period_us", "100000"), ("memory/memory.limit_in_bytes", "4000000000"), ("memory/memory.usage_in_bytes", "500000000")];
+    let second = [
+        ("box/cpu.max", "200000 100000\n"),
+        ("box/memory.max", "4000000000\n"),
+        ("box/memory.current", "3500000000\n"),
+        ("box/memory.stat", "anon 1\nactive_file 1000000000\ninactive_file 2000000000\n"),
+        ("box/job/memory.max", "max\n"),
+    ];
+    let first = [
+        ("cpu/cpu.cfs_quota_us", "200000"),
+        ("cpu/cpu.cfs_period_us", "100000"),
+        ("memory/memory.limit_in_bytes", "4000000000"),
+        ("memory/memory.usage_in_bytes", "500000000"),
+    ];
     for (name, text) in second.into_iter().chain(first) {
         std::fs::create_dir_all(root.path().join(name).parent().unwrap()).unwrap();
         std::fs::write(root.path().join(name), text).unwrap();
@@ -114,7 +133,9 @@ fn a_damaged_header_is_read_or_refused_but_never_panics() {
         let mut bytes = good.clone();
         (0..3).for_each(|_| bytes[random.usize(..8000)] = random.u8(..));
         std::fs::write(&path, bytes).unwrap();
-        let planned = Header::read(&path).and_then(|header| Plan::new(&header, &Engine::default(), &machine(2, 8, 0), &Catalogue::built_in()?, true));
+        let planned = Header::read(&path).and_then(|header| {
+            Plan::new(&header, &Engine::default(), &machine(2, 8, 0), &Catalogue::built_in()?, true)
+        });
         refused += usize::from(planned.is_err());
     }
     assert!(refused > 50, "{refused}");

@@ -12,7 +12,13 @@ fn shelf(state: State) -> (Shelf, Arc<Mutex<State>>, TempDir) {
 }
 
 fn serving(repository: &str, names: &[&str]) -> State {
-    State { files: names.iter().map(|name| (repository.into(), name.to_string(), Synthetic::new("llama").bytes())).collect(), ..State::default() }
+    State {
+        files: names
+            .iter()
+            .map(|name| (repository.into(), name.to_string(), Synthetic::new("llama").bytes()))
+            .collect(),
+        ..State::default()
+    }
 }
 
 fn pull(shelf: &Shelf, name: &str) -> Result<Installed> {
@@ -22,7 +28,11 @@ fn pull(shelf: &Shelf, name: &str) -> Result<Installed> {
 #[test]
 fn a_download_cut_halfway_resumes_or_restarts() {
     for ignores_range in [false, true] {
-        let (shelf, state, _folder) = shelf(State { cut_once: true, ignores_range, ..serving("lab/tiny", &["tiny-Q8_0.gguf", "tiny-Q4_K_M.gguf"]) });
+        let (shelf, state, _folder) = shelf(State {
+            cut_once: true,
+            ignores_range,
+            ..serving("lab/tiny", &["tiny-Q8_0.gguf", "tiny-Q4_K_M.gguf"])
+        });
         let (model, whole) = (pull(&shelf, "lab/tiny").unwrap(), Synthetic::new("llama").bytes());
         assert_eq!(model.name, "lab/tiny:Q4_K_M");
         assert!(std::fs::read(model.path).unwrap() == whole);
@@ -44,7 +54,8 @@ fn a_flipped_byte_installs_nothing() {
 #[test]
 fn three_shards_pull_and_load_and_a_missing_one_is_named() {
     let shards = Synthetic::new("llama").shards(3).into_iter().zip(1..);
-    let files = shards.map(|(bytes, n)| ("lab/tiny".into(), format!("F32/tiny-F32-0000{n}-of-00003.gguf"), bytes)).collect();
+    let files =
+        shards.map(|(bytes, n)| ("lab/tiny".into(), format!("F32/tiny-F32-0000{n}-of-00003.gguf"), bytes)).collect();
     let (shelf, state, _folder) = shelf(State { files, ..State::default() });
     let path = pull(&shelf, "lab/tiny:F32").unwrap().path;
     run(&path).unwrap();
@@ -57,9 +68,16 @@ fn three_shards_pull_and_load_and_a_missing_one_is_named() {
 #[test]
 fn a_refused_default_falls_back_aloud_and_a_named_model_never_does() {
     let catalogue = Catalogue::built_in().unwrap();
-    let (shelf, _, _folder) = shelf(serving(&catalogue.entry(&catalogue.fallback).unwrap().repository, &["model-Q4_K_M.gguf"]));
+    let (shelf, _, _folder) =
+        shelf(serving(&catalogue.entry(&catalogue.fallback).unwrap().repository, &["model-Q4_K_M.gguf"]));
     let (big, mut notices) = (machine(16, 64, 0), String::new());
-    let model = shelf.obtain(None, &big, &mut |event| if let Event::Notice(text) = event { notices += &text }).unwrap();
+    let model = shelf
+        .obtain(None, &big, &mut |event| {
+            if let Event::Notice(text) = event {
+                notices += &text
+            }
+        })
+        .unwrap();
     assert_eq!(model.name, "smollm2-1.7b:Q4_K_M");
     assert_has(&notices, "The hub refused");
     assert_has(&failure(shelf.obtain(Some("qwen3-4b"), &big, &mut drop)), "refused");
