@@ -119,6 +119,8 @@ pub struct Offer {
     pub must_call: bool,
     /// Words with which a prose answer has to begin. Such an answer is one line long.
     pub opening: String,
+    /// A regular expression that a prose answer has to match as a whole.
+    pub form: Option<String>,
 }
 
 /// A flag that stops the work in hand. Clones share it.

@@ -11,6 +11,11 @@ pub fn literal(text: &str) -> String {
     json!(text).to_string()
 }
 
+/// A Lark regular expression.
+pub fn pattern(regex: &str) -> String {
+    format!("/{}/", regex.replace("\\/", "/").replace('/', "\\/"))
+}
+
 impl Rules {
     pub fn rule(&mut self, body: &str) -> String {
         self.define("r", body)
@@ -53,10 +58,10 @@ impl Rules {
         let most = schema["maxLength"].as_u64().map(|n| n.to_string()).unwrap_or_default();
         let any = "/(?s:.*)/";
         let mut body = format!("/(?s:.{{{least},{most}}})/ & ~({any} {} {any})", literal(closer));
-        if let Some(pattern) = schema["pattern"].as_str() {
-            let (before, rest) = pattern.strip_prefix('^').map_or((any, pattern), |rest| ("", rest));
+        if let Some(regex) = schema["pattern"].as_str() {
+            let (before, rest) = regex.strip_prefix('^').map_or((any, regex), |rest| ("", rest));
             let (after, rest) = rest.strip_suffix('$').map_or((any, rest), |rest| ("", rest));
-            body += &format!(" & ({before} /{}/ {after})", rest.replace("\\/", "/").replace('/', "\\/"));
+            body += &format!(" & ({before} {} {after})", pattern(rest));
         }
         self.terminal(&format!("({body}) {}", literal(closer)))
     }

@@ -3,7 +3,7 @@
 
 use serde_json::{Map, Value};
 
-use super::grammar::{Rules, literal};
+use super::grammar::{Rules, literal, pattern};
 use super::{Call, Dialect, PLAIN, THINK_TAGS, leading_json};
 use crate::prompt::python_json;
 use crate::protocol::{CallShape, Offer, ToolCall, ToolSpec};
@@ -49,7 +49,7 @@ pub fn grammar(tools: &[ToolSpec], offer: &Offer) -> String {
     if !offer.must_call || options.is_empty() {
         let calls = (DIALECT.openers)(tools).iter().map(|opener| literal(opener)).collect::<Vec<_>>().join(" | ");
         let prose = match offer.opening.as_str() {
-            "" => "/\\S(?s:.*)/".to_owned(),
+            "" => pattern(offer.form.as_deref().unwrap_or(r"\S(?s:.*)")),
             opening => format!("{} /.*/", literal(opening)),
         };
         // A model that wants a call which is not on offer would write a near miss of one.

@@ -21,6 +21,9 @@ use brief::Brief;
 use route::{Router, Shows};
 use stages::Stages;
 
+/// After files or calls, a small model that starts in lower case is about to make a call up.
+const SENTENCE: &str = r"[^a-z\s](?s:.*)";
+
 /// Files' names, each with its text.
 type Texts = Vec<(String, String)>;
 
@@ -171,7 +174,7 @@ impl<'a> Guide<'a> {
         }
         let calls = self.stages.next(self.agent, steps);
         if !calls.is_empty() {
-            return Ok(Offer { calls: Some(calls), must_call: true, opening: String::new() });
+            return Ok(Offer { calls: Some(calls), must_call: true, ..Offer::default() });
         }
         let is_news = |step: &Step| step.call.name == "terminal" && step.outcome == Outcome::Error;
         let opening = match self.opening {
@@ -181,7 +184,8 @@ impl<'a> Guide<'a> {
         };
         let opening =
             opening.map(|phrase| self.agent.prompts.phrase(phrase, json!({}))).transpose()?.unwrap_or_default();
-        Ok(Offer { calls: Some(std::mem::take(&mut self.optional)), must_call: false, opening })
+        let form = (self.means_files || !steps.is_empty()).then(|| SENTENCE.to_owned());
+        Ok(Offer { calls: Some(std::mem::take(&mut self.optional)), must_call: false, opening, form })
     }
 
     /// A note for each change that was asked for and not made.

@@ -116,7 +116,7 @@ fn a_call_cut_off_inside_a_string_is_no_call() {
 #[test]
 fn characters_split_across_tokens_stream_whole() {
     let bench = Bench::new();
-    let offer = Offer { calls: Some(Vec::new()), must_call: false, opening: "🦙漢".into() };
+    let offer = Offer { calls: Some(Vec::new()), opening: "🦙漢".into(), ..Offer::default() };
     let mut pieces = Vec::new();
     let sink = &mut |event| {
         if let Event::Text(text) = event {
