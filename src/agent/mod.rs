@@ -124,7 +124,8 @@ impl Agent {
                     );
                 }
                 _ if reply.message.calls.is_empty() && !reply.broken_call => {
-                    return Ok(Ending { message: reply.message, stop: Stop::Done, notes: guide.unmade()? });
+                    let notes = guide.notes(&reply.message.content, &turn.steps)?;
+                    return Ok(Ending { message: reply.message, stop: Stop::Done, notes });
                 }
                 _ => {}
             }

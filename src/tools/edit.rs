@@ -87,7 +87,7 @@ impl Arguments for EditFile {
                 .filter(|all| !all.is_empty())
         };
         let as_lines = |name: &str, text: &str, lines: Vec<(&str, Option<&str>)>| {
-            lines.into_iter().map(|(line, under)| line_shape(name, text, line, under)).collect::<Vec<_>>()
+            lines.into_iter().map(|(line, under)| line_shape(name, text, line, under, &scene.request)).collect::<Vec<_>>()
         };
         let about = |subject: &str| {
             each(&|name, text| {
@@ -157,10 +157,26 @@ impl Arguments for EditFile {
 }
 
 /// The edit of one line. The indentation is kept out of the model's hands.
-fn line_shape(name: &str, text: &str, line: &str, under: Option<&str>) -> Value {
+fn line_shape(name: &str, text: &str, line: &str, under: Option<&str>, request: &str) -> Value {
     let line = line.trim();
     let under = under.filter(|_| places(text, line, false).len() > 1).map(|under| only(under.trim()));
-    json!({ "path": only(name), "old": only(line), "new": matching(r"\S[^\n]*"), "under": under })
+    // A model that is kept from going on to the next line writes an escape in its place, and runs on.
+    let free = || matching(if line.contains('\\') || request.contains('\\') { r"\S[^\n]*" } else { r"\S[^\n\\]*" });
+    json!({ "path": only(name), "old": only(line), "new": with_value(line, request).map_or_else(free, only), "under": under })
+}
+
+/// A line such as `Room: Oak` with the one word or number that the request gives in the place of its own.
+fn with_value(line: &str, request: &str) -> Option<String> {
+    let (before, after) = *words::around(request, "new_value").first()?;
+    let mut rest = after.split_inclusive(char::is_whitespace);
+    let (first, next) = (rest.next()?.trim_end(), rest.next().map(words::bare));
+    let (key, value) = line.split_at(line.find([':', '='])? + 1);
+    let (old, new) = (words::bare(value), first.trim_end_matches(['.', ',']));
+    let are_all = |test: fn(char) -> bool| [old, new].iter().all(|word| !word.is_empty() && word.chars().all(test));
+    let is_alone = new != first || next.is_none_or(|word| words::listed("place", word));
+    let is_of_key = words::says(before, "renaming") || words::says(before, "swapping") || words::says(before, "key");
+    let is_like = are_all(|c| c.is_ascii_digit()) || are_all(char::is_alphabetic) && old.starts_with(char::is_uppercase) && new.starts_with(char::is_uppercase);
+    (is_alone && is_like && !is_of_key).then(|| format!("{key}{}", value.replacen(old, new, 1)))
 }
 
 /// The line of a file that an error message last points to.

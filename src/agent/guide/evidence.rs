@@ -11,7 +11,24 @@ use crate::text::one_line;
 
 /// The share that "no line answers it" needs for the files to be withheld.
 const DOUBT: f32 = 0.5;
+/// The same, where the question asks for one kind of a thing and the files have another.
+const DOUBT_OF_KIND: f32 = 0.04;
 const MAX_LINES: usize = 24;
+
+/// Whether the question has "policy number", say, and the lines only "account number".
+fn is_other_kind(question: &str, absent: &[String], lines: &[String]) -> bool {
+    let (question, lines) = (words::plain(question), lines.iter().map(|line| words::plain(&line.replace(['_', '-'], " "))).collect::<Vec<_>>());
+    let asked: Vec<_> = question.split(' ').map(|word| word.trim_end_matches("'s")).collect();
+    let is_qualified = |head: &str| {
+        let kinds = lines.iter().filter_map(|line| {
+            let tokens: Vec<_> = line.split(' ').map(|word| word.trim_end_matches("'s")).collect();
+            let at = tokens.iter().position(|token| *token == head)?;
+            Some(at > 0 && !words::listed("common", tokens[at - 1]) && !asked.contains(&tokens[at - 1]))
+        });
+        kinds.reduce(|a, b| a && b).unwrap_or(false)
+    };
+    asked.windows(2).any(|pair| absent.iter().any(|word| word.eq_ignore_ascii_case(pair[0])) && !words::listed("common", pair[1]) && is_qualified(pair[1]))
+}
 
 /// The words of a question that the files lack, if those are what it turns on.
 pub fn lacking(
@@ -53,6 +70,7 @@ pub fn lacking(
         Question { examples: examples.to_owned(), case: case.to_owned(), options, cancel: ask.cancel.clone() },
         sink,
     )?;
-    #[rustfmt::skip] if std::env::var_os("HDEBUG").is_some() { eprintln!("EVIDENCE {absent:?} none={:.2}", shares[0]); } // TEMP
-    Ok(if shares[0] > DOUBT { absent } else { Vec::new() })
+    if std::env::var_os("HDEBUG").is_some() { eprintln!("EVIDENCE {absent:?} none={:.2}", shares[0]); } // TEMP
+    let doubt = if is_other_kind(question, &absent, &lines) { DOUBT_OF_KIND } else { DOUBT };
+    Ok(if shares[0] > doubt { absent } else { Vec::new() })
 }

@@ -23,6 +23,8 @@ use stages::Stages;
 
 /// After files or calls, a small model that starts in lower case is about to make a call up.
 const SENTENCE: &str = r"[^a-z\s](?s:.*)";
+/// With the facts in view, one that starts with "I" is about to say that it could not find them, or only that it did.
+const FINDING: &str = r"([^a-zI\s]|I[a-zA-Z])(?s:.*)";
 
 /// Files' names, each with its text.
 type Texts = Vec<(String, String)>;
@@ -36,6 +38,15 @@ pub struct Guide<'a> {
     opening: Option<&'static str>,
     /// Whether a change that is not made is worth telling the user of.
     means_files: bool,
+    /// Whether what was attached answers the question.
+    has_evidence: bool,
+}
+
+/// The result of a turn's only call, if that worked something out.
+fn figure(steps: &[Step]) -> Option<&str> {
+    let [step] = steps else { return None };
+    let computes = ["calculate", "query_csv", "count_lines"].contains(&step.call.name.as_str());
+    (computes && step.outcome == Outcome::Ok && !step.result.contains('\n')).then_some(&step.result)
 }
 
 pub fn warming_question(agent: &Agent) -> Result<Option<Question>> {
@@ -46,7 +57,7 @@ impl<'a> Guide<'a> {
     /// Gives the guide for a turn, and the user's message with what is attached to it.
     pub fn open(agent: &'a Agent, session: &Session, ask: &Ask, sink: Sink) -> Result<(Self, Message)> {
         let mut guide =
-            Self { agent, stages: Stages::default(), optional: Vec::new(), opening: None, means_files: false };
+            Self { agent, stages: Stages::default(), optional: Vec::new(), opening: None, means_files: false, has_evidence: false };
         let piped = ask.piped.as_deref().map(|text| agent.desk.save(text)).transpose()?;
         let mut message = Message::new(Role::User, &ask.text);
         let mut blocks = Vec::new();
@@ -139,6 +150,7 @@ impl<'a> Guide<'a> {
             notes.push(agent.prompts.phrase("unmentioned", json!({ "files": names, "words": lacking }))?);
             shown.clear();
         }
+        self.has_evidence = asks_fact && !shown.is_empty();
         if !acts && shown.is_empty() && !notes.is_empty() {
             self.opening = Some(if files.len() < brief.files.len() { "not_read" } else { "not_found" });
         }
@@ -184,13 +196,22 @@ impl<'a> Guide<'a> {
         };
         let opening =
             opening.map(|phrase| self.agent.prompts.phrase(phrase, json!({}))).transpose()?.unwrap_or_default();
-        let form = (self.means_files || !steps.is_empty()).then(|| SENTENCE.to_owned());
+        let form = match steps {
+            [] if self.has_evidence => Some(FINDING.to_owned()),
+            _ if figure(steps).is_some() => Some(FINDING.to_owned()),
+            _ => (self.means_files || !steps.is_empty()).then(|| SENTENCE.to_owned()),
+        };
         Ok(Offer { calls: Some(std::mem::take(&mut self.optional)), must_call: false, opening, form })
     }
 
-    /// A note for each change that was asked for and not made.
-    pub fn unmade(&self) -> Result<Vec<String>> {
+    /// What has to be added to an answer: a figure that it leaves out, and each change that was not made.
+    pub fn notes(&self, answer: &str, steps: &[Step]) -> Result<Vec<String>> {
+        let is_left_out = |result: &&str| {
+            let whole_part = result.rsplit(' ').next().and_then(|number| number.split('.').next()).unwrap_or("");
+            self.agent.is_guided() && whole_part.len() > 1 && whole_part.parse::<i64>().is_ok() && !answer.replace(',', "").contains(whole_part)
+        };
+        let figure = figure(steps).filter(is_left_out).map(|result| Ok(result.to_owned()));
         let note = |request: &String| self.agent.prompts.phrase("unmade", json!({ "request": one_line(request, 100) }));
-        self.stages.unmade.iter().filter(|_| self.means_files).map(note).collect()
+        figure.into_iter().chain(self.stages.unmade.iter().filter(|_| self.means_files).map(note)).collect()
     }
 }
