@@ -23,7 +23,8 @@ struct Demonstrations {
 #[serde(deny_unknown_fields)]
 struct Demonstration {
     file: Option<(String, String)>,
-    unmentioned: Option<(String, String)>,
+    #[serde(default)]
+    passages: Vec<(String, String)>,
     request: String,
     #[serde(default)]
     calls: Vec<Call>,
@@ -102,13 +103,14 @@ impl Agent {
     }
 
     fn demonstrate(&self, shown: Demonstration) -> Result<Vec<Message>> {
-        let attached = match (shown.file, shown.unmentioned) {
-            (Some((name, text)), _) => self.prompts.phrase("file", json!({ "name": name, "text": text }))?,
-            (None, Some((name, word))) => {
-                self.prompts.phrase("unmentioned", json!({ "files": [name], "words": [word] }))?
-            }
-            (None, None) => String::new(),
-        };
+        let files = shown
+            .file
+            .iter()
+            .map(|file| ("file", file))
+            .chain(shown.passages.iter().map(|part| ("part_of_file", part)));
+        let blocks =
+            files.map(|(phrase, (name, text))| self.prompts.phrase(phrase, json!({ "name": name, "text": text })));
+        let attached = blocks.collect::<Result<Vec<_>>>()?.join("\n\n");
         let mut messages = vec![Message { attached, ..Message::new(Role::User, shown.request) }];
         for Call { name, arguments, result } in shown.calls {
             let call = ToolCall { id: String::new(), name, arguments };

@@ -41,6 +41,9 @@ pub fn terms(text: &str) -> Vec<Term> {
         let owner = bare(token).ends_with("'s") || bare(token).ends_with("’s");
         let parts = token.unicode_words().flat_map(|word| word.split(|c: char| !c.is_alphanumeric()));
         for word in parts.filter(|word| (1..=LONGEST_WORD).contains(&word.len()) && !words::is_path(bare(token))) {
+            // "The 404s" are lines with 404.
+            let word =
+                word.strip_suffix('s').filter(|rest| rest.len() > 2 && rest.parse::<u16>().is_ok()).unwrap_or(word);
             let marked =
                 quotations.contains(&word) || !shouted && word.len() > 2 && word.chars().all(char::is_uppercase);
             let proper = !shouted && !opens_sentence && word.starts_with(char::is_uppercase);

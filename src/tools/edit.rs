@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::grounding::{MAX_CHOICES, best_lines, items, line_by_position, matching, one_of, only, texts};
-use super::{Arguments, Desk};
+use super::{Arguments, Desk, rewrites};
 use crate::protocol::{Action, Outcome, Scene};
 use crate::search::{self, words};
 use crate::text;
@@ -29,7 +29,7 @@ pub struct EditFile {
 }
 
 /// Where `old` is in `text`. Places where it is a whole line come before whole words, and those before any.
-fn places(text: &str, old: &str, all: bool) -> Vec<usize> {
+pub(super) fn places(text: &str, old: &str, all: bool) -> Vec<usize> {
     let found: Vec<_> = text.match_indices(old).map(|(at, _)| at).collect();
     let bounded = |is_edge: &dyn Fn(&str, &str) -> bool| {
         found.iter().copied().filter(|at| is_edge(&text[..*at], &text[at + old.len()..])).collect::<Vec<_>>()
@@ -87,7 +87,10 @@ impl Arguments for EditFile {
                 .filter(|all| !all.is_empty())
         };
         let as_lines = |name: &str, text: &str, lines: Vec<(&str, Option<&str>)>| {
-            lines.into_iter().map(|(line, under)| line_shape(name, text, line, under, &scene.request)).collect::<Vec<_>>()
+            lines
+                .into_iter()
+                .map(|(line, under)| line_shape(name, text, line, under, &scene.request))
+                .collect::<Vec<_>>()
         };
         let about = |subject: &str| {
             each(&|name, text| {
@@ -109,16 +112,15 @@ impl Arguments for EditFile {
         let cuts = words::around(change, "new_value");
         let subject = cuts.first().map_or(change, |(before, _)| before);
         let failure = scene.steps.last().filter(|step| step.outcome == Outcome::Error && step.call.name != Self::NAME);
+        let error = failure.map_or("", |step| &step.result);
         let blamed = || {
             each(&|name, text| {
-                as_lines(
-                    name,
-                    text,
-                    blamed_line(name, text, &failure.map_or("", |step| &step.result))
-                        .map(|line| (line, None))
-                        .into_iter()
-                        .collect(),
-                )
+                let Some(line) = blamed_line(name, text, error) else { return Vec::new() };
+                let mut shape = line_shape(name, text, line, None, "");
+                if let Some(new) = rewrites::mended(text, line.trim(), error) {
+                    shape["new"] = only(new);
+                }
+                vec![shape]
             })
         };
         let by_position = || {
@@ -146,7 +148,13 @@ impl Arguments for EditFile {
         let shapes = blamed()
             .or_else(|| each(&|name, text| substitution(name, text, change).into_iter().collect()))
             .or_else(by_position);
-        let pointed_at = || words::says(change, "pointing").then(|| about(&scene.earlier)).flatten();
+        // "That" is what the last answer added to its question.
+        let (asked, answer) = scene.earlier.split_once('\n').unwrap_or_default();
+        let news: Vec<_> =
+            search::terms(answer).into_iter().filter(|term| !term.is_in(asked)).map(|term| term.word).collect();
+        let pointed_at = || {
+            words::says(change, "pointing").then(|| about(&news.join(" ")).or_else(|| about(&scene.earlier))).flatten()
+        };
         shapes
             .or_else(|| about(subject))
             .or_else(pointed_at)
@@ -161,22 +169,10 @@ fn line_shape(name: &str, text: &str, line: &str, under: Option<&str>, request: 
     let line = line.trim();
     let under = under.filter(|_| places(text, line, false).len() > 1).map(|under| only(under.trim()));
     // A model that is kept from going on to the next line writes an escape in its place, and runs on.
-    let free = || matching(if line.contains('\\') || request.contains('\\') { r"\S[^\n]*" } else { r"\S[^\n\\]*" });
-    json!({ "path": only(name), "old": only(line), "new": with_value(line, request).map_or_else(free, only), "under": under })
-}
-
-/// A line such as `Room: Oak` with the one word or number that the request gives in the place of its own.
-fn with_value(line: &str, request: &str) -> Option<String> {
-    let (before, after) = *words::around(request, "new_value").first()?;
-    let mut rest = after.split_inclusive(char::is_whitespace);
-    let (first, next) = (rest.next()?.trim_end(), rest.next().map(words::bare));
-    let (key, value) = line.split_at(line.find([':', '='])? + 1);
-    let (old, new) = (words::bare(value), first.trim_end_matches(['.', ',']));
-    let are_all = |test: fn(char) -> bool| [old, new].iter().all(|word| !word.is_empty() && word.chars().all(test));
-    let is_alone = new != first || next.is_none_or(|word| words::listed("place", word));
-    let is_of_key = words::says(before, "renaming") || words::says(before, "swapping") || words::says(before, "key");
-    let is_like = are_all(|c| c.is_ascii_digit()) || are_all(char::is_alphabetic) && old.starts_with(char::is_uppercase) && new.starts_with(char::is_uppercase);
-    (is_alone && is_like && !is_of_key).then(|| format!("{key}{}", value.replacen(old, new, 1)))
+    let body = if line.contains('\\') || request.contains('\\') { r"\S[^\n\r]*" } else { r"\S[^\n\r\\]*" };
+    let free = || matching(&format!("{body}{}", if line.ends_with([',', ';']) { &line[line.len() - 1..] } else { "" }));
+    let new = rewrites::ticked(line, request).or_else(|| rewrites::with_value(line, request));
+    json!({ "path": only(name), "old": only(line), "new": new.map_or_else(free, only), "under": under })
 }
 
 /// The line of a file that an error message last points to.

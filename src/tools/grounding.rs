@@ -60,7 +60,10 @@ pub fn dictated(request: &str) -> Vec<String> {
         texts = vec![payload];
     }
     if texts.is_empty() {
-        texts.extend(said.filter(|text| !text.split_whitespace().any(|token| words::is_path(words::bare(token)))));
+        let has_path = |text: &str| text.split_whitespace().any(|token| words::is_path(words::bare(token)));
+        let is_place = |(_, after): &(&str, &str)| words::is_path(words::bare(after));
+        let said = said.map(|text| words::around(text, "destination").pop().filter(is_place).map_or(text, |cut| cut.0));
+        texts.extend(said.filter(|text| !has_path(text)));
     }
     texts.into_iter().map(|text| text.trim().to_owned()).filter(|text| !text.is_empty()).collect()
 }

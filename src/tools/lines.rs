@@ -132,9 +132,15 @@ impl Arguments for CountLines {
         let shape = |(name, text): (&str, String)| {
             let filter = Filter::from_request(&scene.request, name, &text);
             // "How many eggs?" of a recipe asks for a number in one line, not for a count of lines.
-            let mut picked = text.lines().filter(|line| filter.accepts(line));
-            let is_lookup =
-                picked.next().is_some_and(|line| line.contains(char::is_numeric)) && picked.next().is_none();
+            let picked: Vec<_> = text.lines().filter(|line| filter.accepts(line)).collect();
+            let is_setting = |line: &&str| {
+                line.split_once([':', '='])
+                    .is_some_and(|(key, value)| filter.accepts(key) && words::bare(value).parse::<f64>().is_ok())
+            };
+            let is_lookup = match picked[..] {
+                [line] => line.contains(char::is_numeric),
+                _ => !filter.is_empty() && !picked.is_empty() && picked.iter().all(is_setting),
+            };
             (!is_lookup || words::says(&scene.request, "tallying"))
                 .then(|| filter.narrow(json!({ "path": only(name) })))
         };

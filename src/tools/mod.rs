@@ -8,6 +8,7 @@ mod grounding;
 mod lines;
 mod query;
 mod read;
+mod rewrites;
 mod table;
 mod terminal;
 #[cfg(test)]

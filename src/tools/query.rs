@@ -263,7 +263,11 @@ impl Arguments for QueryCsv {
         let groups = || textual.iter().filter(|index| repeats(index) && !filters_on(index));
         let shape = |operation: Operation| {
             let ranks = [Max, Min].contains(&operation) && !words::says(&question, "single");
-            let person = groups().next().filter(|_| ranks && words::says(&question, "who"));
+            // The first column of words is taken to hold the people.
+            let people = textual
+                .iter()
+                .find(|index| table.rows.first().is_some_and(|row| row[**index].starts_with(char::is_alphabetic)));
+            let person = groups().find(|index| Some(*index) == people && ranks && words::says(&question, "who"));
             let by = groups().find(|index| mentioned(index) && (ranks || words::says(&question, "grouped"))).or(person);
             let column = (operation != Count && !measures.is_empty())
                 .then(|| one_of(measures.iter().map(|index| &table.columns[*index])));

@@ -28,8 +28,28 @@ fn new_text(scene: &Scene) -> Option<Value> {
         _ if !dictated.is_empty() => Some(one_of(dictated)),
         Some(step) if step.result.ends_with("for the rest.]") => None,
         Some(step) => Some(only(format!("{}\n", step.result))),
-        None => Some(any_text()),
+        None => Some(listed(&scene.request).map_or_else(any_text, only)),
     }
+}
+
+/// The lines of "… with oats, figs and rice, one per line". A small model stumbles over the escapes between them.
+fn listed(request: &str) -> Option<String> {
+    static LIST: LazyLock<Regex> = LazyLock::new(|| {
+        let each =
+            r"(?:one (?:\w+ )?(?:per|to a|on each) line|(?:each )?on (?:separate|their own|its own|a separate) lines?)";
+        Regex::new(&format!(r"(?i).*(?:\bwith|\blisting|\bcontaining|:) (.+?)(?: in it)?[, (]+{each}"))
+            .expect("a fixed pattern")
+    });
+    let list = LIST.captures(request)?.get(1)?.as_str();
+    let lines: Vec<_> = list
+        .split(',')
+        .flat_map(|part| part.split(" and "))
+        .map(|item| item.trim().trim_matches(['"', '\'']))
+        .filter(|item| !item.is_empty())
+        .collect();
+    let is_item =
+        |item: &&str| item.split(' ').count() <= 3 && !words::says(item, "describing") && !words::is_path(item);
+    (lines.len() > 1 && lines.iter().all(is_item)).then(|| lines.join("\n") + "\n")
 }
 
 impl Arguments for WriteFile {

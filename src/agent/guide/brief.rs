@@ -94,6 +94,13 @@ impl<'a> Clues<'a> {
         look::named(&self.agent.desk, &self.listing, text)
     }
 
+    /// Whether the named files refer to files, so that `names` may be meant as text for them.
+    fn is_in_files(&self, names: &[String]) -> bool {
+        let mut texts = self.named.files.iter().filter_map(|name| self.agent.desk.read(name).ok());
+        let extensions: Vec<_> = names.iter().filter_map(|name| name.rfind('.').map(|at| &name[at..])).collect();
+        texts.any(|text| extensions.iter().any(|extension| text.contains(extension)))
+    }
+
     fn has_path(&self) -> bool {
         !self.named.files.is_empty() || !self.named.missing.is_empty()
     }
@@ -111,6 +118,8 @@ impl<'a> Clues<'a> {
             "chat" | "list" if has_file => 0.02,
             "chat" if self.has_path() || self.is_strong() || self.points_back && !self.has_payload => 0.3,
             "search" if has_file => 0.2,
+            // An edit has no use for a second name that is no file yet.
+            "change" if has_file && !self.named.missing.is_empty() && !self.is_in_files(&self.named.missing) => 0.02,
             _ => 1.0,
         }
     }
@@ -146,7 +155,7 @@ impl<'a> Clues<'a> {
         let only = |labels: &[&str]| routes.iter().all(|route| route.is_any(labels));
         let changes = routes.iter().any(|route| route.changes);
         let needs_source = changes && (self.is_strong() || self.guess.by_name || !only(&["create", "add"]));
-        let is_likely = changes || self.personal || self.guess.by_name || 2 * self.guess.covers >= self.terms.len();
+        let is_likely = changes || self.personal || self.guess.by_name || 2 * self.guess.covers > self.terms.len();
         let files = match () {
             () if !self.named.files.is_empty() || self.piped.is_some() => &self.named.files[..],
             () if only(&["list"]) || only(&["chat"]) && !self.is_strong() => &[],

@@ -8,16 +8,22 @@ use crate::agent::{Agent, Ask};
 use crate::protocol::{Question, Sink};
 use crate::search::{self, Term, words};
 use crate::text::one_line;
+use crate::tools::Table;
 
-/// The share that "no line answers it" needs for the files to be withheld.
+// The share that "no line answers it" needs for the files to be withheld.
 const DOUBT: f32 = 0.5;
-/// The same, where the question asks for one kind of a thing and the files have another.
+/// Where the question asks for one kind of a thing and the files have another, or for a column that a table lacks.
 const DOUBT_OF_KIND: f32 = 0.04;
+/// Where "who", "when" or "where" says what is wanted, and the files have most of the rest.
+const DOUBT_OF_WORDING: f32 = 0.85;
 const MAX_LINES: usize = 24;
 
 /// Whether the question has "policy number", say, and the lines only "account number".
 fn is_other_kind(question: &str, absent: &[String], lines: &[String]) -> bool {
-    let (question, lines) = (words::plain(question), lines.iter().map(|line| words::plain(&line.replace(['_', '-'], " "))).collect::<Vec<_>>());
+    let (question, lines) = (
+        words::plain(question),
+        lines.iter().map(|line| words::plain(&line.replace(['_', '-'], " "))).collect::<Vec<_>>(),
+    );
     let asked: Vec<_> = question.split(' ').map(|word| word.trim_end_matches("'s")).collect();
     let is_qualified = |head: &str| {
         let kinds = lines.iter().filter_map(|line| {
@@ -27,7 +33,20 @@ fn is_other_kind(question: &str, absent: &[String], lines: &[String]) -> bool {
         });
         kinds.reduce(|a, b| a && b).unwrap_or(false)
     };
-    asked.windows(2).any(|pair| absent.iter().any(|word| word.eq_ignore_ascii_case(pair[0])) && !words::listed("common", pair[1]) && is_qualified(pair[1]))
+    asked.windows(2).any(|pair| {
+        absent.iter().any(|word| word.eq_ignore_ascii_case(pair[0]))
+            && !words::listed("common", pair[1])
+            && is_qualified(pair[1])
+    })
+}
+
+/// Whether the question is about "my gym membership", say, and the files have neither word.
+fn is_unowned(question: &str, absent: &[String]) -> bool {
+    let is_absent = |word: &str| absent.iter().any(|other| other.eq_ignore_ascii_case(word));
+    let question = words::plain(question);
+    let asked: Vec<_> = question.split(' ').collect();
+    absent.len() > 1
+        && asked.windows(3).any(|run| ["my", "our"].contains(&run[0]) && is_absent(run[1]) && is_absent(run[2]))
 }
 
 /// The words of a question that the files lack, if those are what it turns on.
@@ -70,7 +89,13 @@ pub fn lacking(
         Question { examples: examples.to_owned(), case: case.to_owned(), options, cancel: ask.cancel.clone() },
         sink,
     )?;
-    if std::env::var_os("HDEBUG").is_some() { eprintln!("EVIDENCE {absent:?} none={:.2}", shares[0]); } // TEMP
-    let doubt = if is_other_kind(question, &absent, &lines) { DOUBT_OF_KIND } else { DOUBT };
+    let is_open = words::after_opening(question, words::list("open_question")).is_some();
+    let are_tables = files.iter().all(|(name, _)| Table::is_named_as_one(name));
+    let doubt = match () {
+        () if is_other_kind(question, &absent, &lines) || is_unowned(question, &absent) => DOUBT_OF_KIND,
+        () if are_tables && !is_open && absent.len() == 1 && present.iter().all(|term| term.exact) => DOUBT_OF_KIND,
+        () if is_open && present.len() > absent.len() => DOUBT_OF_WORDING,
+        () => DOUBT,
+    };
     Ok(if shares[0] > doubt { absent } else { Vec::new() })
 }

@@ -16,6 +16,7 @@ use crate::protocol::{CallShape, Cancel, Event, Message, Offer, Outcome, Questio
 use crate::search::{self, words};
 use crate::store::Session;
 use crate::text::one_line;
+use crate::tools::is_script;
 use attach::{Extent, Shown};
 use brief::Brief;
 use route::{Router, Shows};
@@ -24,7 +25,7 @@ use stages::Stages;
 /// After files or calls, a small model that starts in lower case is about to make a call up.
 const SENTENCE: &str = r"[^a-z\s](?s:.*)";
 /// With the facts in view, one that starts with "I" is about to say that it could not find them, or only that it did.
-const FINDING: &str = r"([^a-zI\s]|I[a-zA-Z])(?s:.*)";
+const FINDING: &str = r"[^a-zI\s](?s:.*)";
 
 /// Files' names, each with its text.
 type Texts = Vec<(String, String)>;
@@ -40,6 +41,8 @@ pub struct Guide<'a> {
     means_files: bool,
     /// Whether what was attached answers the question.
     has_evidence: bool,
+    /// A script whose output is asked for. A question runs nothing, so the answer is a guess.
+    unrun: Option<String>,
 }
 
 /// The result of a turn's only call, if that worked something out.
@@ -56,8 +59,15 @@ pub fn warming_question(agent: &Agent) -> Result<Option<Question>> {
 impl<'a> Guide<'a> {
     /// Gives the guide for a turn, and the user's message with what is attached to it.
     pub fn open(agent: &'a Agent, session: &Session, ask: &Ask, sink: Sink) -> Result<(Self, Message)> {
-        let mut guide =
-            Self { agent, stages: Stages::default(), optional: Vec::new(), opening: None, means_files: false, has_evidence: false };
+        let mut guide = Self {
+            agent,
+            stages: Stages::default(),
+            optional: Vec::new(),
+            opening: None,
+            means_files: false,
+            has_evidence: false,
+            unrun: None,
+        };
         let piped = ask.piped.as_deref().map(|text| agent.desk.save(text)).transpose()?;
         let mut message = Message::new(Role::User, &ask.text);
         let mut blocks = Vec::new();
@@ -129,6 +139,8 @@ impl<'a> Guide<'a> {
         let question = words::instruction_and_payload(&ask.text).0;
         let terms = search::terms(question);
         self.means_files = brief.means_files;
+        self.unrun =
+            brief.files.iter().find(|name| is_script(name) && !acts && words::says(question, "output")).cloned();
         let shows = match brief.shows() {
             Shows::Nothing if acts => return Ok(Vec::new()),
             shows => shows.max(Shows::Passages),
@@ -142,15 +154,15 @@ impl<'a> Guide<'a> {
         let others: Vec<_> =
             files.iter().filter(|(name, _)| shown.iter().all(|file| file.name != *name)).cloned().collect();
         shown.extend(self.show(&others, ask, shows));
-        let asks_fact =
-            !acts && shows == Shows::Passages && brief.means_files && ask.piped.is_none() && notes.is_empty();
+        let looks_up = !acts && shows == Shows::Passages && ask.piped.is_none() && notes.is_empty();
+        let asks_fact = looks_up && brief.means_files;
         let lacking = if asks_fact { evidence::lacking(agent, ask, &files, &shown, sink)? } else { Vec::new() };
         if !lacking.is_empty() {
             let names = if files.len() > 2 { &[][..] } else { &brief.files };
             notes.push(agent.prompts.phrase("unmentioned", json!({ "files": names, "words": lacking }))?);
             shown.clear();
         }
-        self.has_evidence = asks_fact && !shown.is_empty();
+        self.has_evidence = looks_up && !brief.changes() && !shown.is_empty();
         if !acts && shown.is_empty() && !notes.is_empty() {
             self.opening = Some(if files.len() < brief.files.len() { "not_read" } else { "not_found" });
         }
@@ -208,10 +220,18 @@ impl<'a> Guide<'a> {
     pub fn notes(&self, answer: &str, steps: &[Step]) -> Result<Vec<String>> {
         let is_left_out = |result: &&str| {
             let whole_part = result.rsplit(' ').next().and_then(|number| number.split('.').next()).unwrap_or("");
-            self.agent.is_guided() && whole_part.len() > 1 && whole_part.parse::<i64>().is_ok() && !answer.replace(',', "").contains(whole_part)
+            self.agent.is_guided()
+                && whole_part.len() > 1
+                && whole_part.parse::<i64>().is_ok()
+                && !answer.replace(',', "").contains(whole_part)
         };
         let figure = figure(steps).filter(is_left_out).map(|result| Ok(result.to_owned()));
         let note = |request: &String| self.agent.prompts.phrase("unmade", json!({ "request": one_line(request, 100) }));
-        figure.into_iter().chain(self.stages.unmade.iter().filter(|_| self.means_files).map(note)).collect()
+        let unrun = self.unrun.iter().map(|name| self.agent.prompts.phrase("unrun", json!({ "name": name })));
+        figure
+            .into_iter()
+            .chain(unrun)
+            .chain(self.stages.unmade.iter().filter(|_| self.means_files).map(note))
+            .collect()
     }
 }

@@ -202,7 +202,6 @@ impl Router {
             };
             share * wording * odds(route)
         };
-        if std::env::var_os("HDEBUG").is_some() { let mut v: Vec<_> = self.route.iter().zip(&shares).map(|(r, s)| (score(r, *s), *s, &r.label)).collect(); v.sort_by(|a, b| b.0.total_cmp(&a.0)); eprintln!("ROUTE {text:?} asks={only_asks} {}", v[..3].iter().map(|x| format!("{} {:.2}/{:.2}", x.2, x.0, x.1)).collect::<Vec<_>>().join(" | ")); } // TEMP
         let allowed =
             self.route.iter().zip(shares).filter(|(route, _)| !(route.changes && (only_asks || odds(route) == 0.0)));
         allowed
