@@ -59,9 +59,7 @@ impl<'a> Scanner<'a> {
                 out.calls.extend(calls);
                 rest = &rest[length..];
                 // What follows a call may be its closing tag, half written.
-                if !finished && "</tool_call>".starts_with(rest.trim_start())
-                    || !finished && "<tool_call|>".starts_with(rest)
-                {
+                if !finished && ("</tool_call>".starts_with(rest.trim_start()) || "<tool_call|>".starts_with(rest)) {
                     break;
                 }
             } else if let Some(after) = framing().find_map(|marker| rest.strip_prefix(marker)) {

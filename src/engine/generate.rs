@@ -43,8 +43,7 @@ impl Stream<'_> {
         self.raw.reserve(3 * bytes.len() + 8);
         let _ = self.decoder.decode_to_string(bytes, &mut self.raw, false);
         let scanned = self.scanner.scan(&self.raw, finished);
-        let parts: [(&str, fn(String) -> Event); 2] =
-            [(&scanned.thinking, Event::Thinking), (&scanned.text, Event::Text)];
+        let parts = [(&scanned.thinking, Event::Thinking as fn(String) -> Event), (&scanned.text, Event::Text as _)];
         for ((text, event), shown) in parts.into_iter().zip(&mut self.shown) {
             if let Some(new) = text.get(*shown..).filter(|new| !new.is_empty()) {
                 sink(event(new.to_owned()));

@@ -101,7 +101,9 @@ impl Model for Engine {
         let cancel = self.interrupt_warming();
         let question = question.map(|question| Question { cancel: cancel.clone(), ..question });
         // If the thread is gone, the next real request reports it.
-        drop(self.jobs.as_ref().map(|jobs| jobs.send(Job::Warm(Request { cancel, ..request }, question))));
+        if let Some(jobs) = &self.jobs {
+            drop(jobs.send(Job::Warm(Request { cancel, ..request }, question)));
+        }
     }
 }
 

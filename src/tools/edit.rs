@@ -194,7 +194,7 @@ fn substitution(name: &str, text: &str, request: &str) -> Option<Value> {
         _ if is_swap => {
             let old = spans(before)
                 .into_iter()
-                .filter(|span| !search::terms(span).is_empty() && places(text, span, true).len() > 0)
+                .filter(|span| !search::terms(span).is_empty() && !places(text, span, true).is_empty())
                 .max_by_key(|span| span.len())?;
             (
                 old.to_owned(),

@@ -99,11 +99,12 @@ fn typed<A: Arguments>(desk: &Arc<Desk>) -> Box<dyn Tool> {
     })
 }
 
-type Maker = fn(&Arc<Desk>) -> Box<dyn Tool>;
+/// A tool's name, and what makes it.
+type Entry = (&'static str, fn(&Arc<Desk>) -> Box<dyn Tool>);
 
 /// Each toolset's name, whether a model with a tool format of its own gets it by default, and its tools.
-const TOOLSETS: &[(&str, bool, &[(&str, Maker)])] = {
-    const fn entry<A: Arguments>() -> (&'static str, Maker) {
+const TOOLSETS: &[(&str, bool, &[Entry])] = {
+    const fn entry<A: Arguments>() -> Entry {
         (A::NAME, typed::<A>)
     }
     &[

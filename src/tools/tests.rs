@@ -23,7 +23,8 @@ fn offered(folder: &Folder, name: &str, file: &str, request: &str) -> Vec<Value>
 #[test]
 fn an_edit_keeps_every_other_byte_however_the_file_was_saved() {
     let utf16 = |text: &str| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let savers: [&dyn Fn(&str) -> Vec<u8>; 6] = [
+    type Saver<'a> = &'a dyn Fn(&str) -> Vec<u8>;
+    let savers: [Saver; 6] = [
         &|text| text.into(),
         &|text| text.trim_end().into(),
         &|text| format!("\u{feff}{}", text.replace('\n', "\r\n")).into(),

@@ -142,15 +142,14 @@ impl Arguments for AddLine {
                 .position(|line| line.trim() == wanted.trim())
                 .with_context(|| format!("{} has no line {wanted:?}", self.path))
         };
-        let mut at = match (&self.after, &self.before) {
+        let at = match (&self.after, &self.before) {
             (Some(line), _) => find(line)? + 1,
             (None, Some(line)) => find(line)?,
             (None, None) => lines.iter().rposition(|line| !line.trim().is_empty()).map_or(0, |last| last + 1),
         };
-        for line in self.text.trim_end().lines() {
+        for (at, line) in (at..).zip(self.text.trim_end().lines()) {
             let neighbour = lines.get(if self.before.is_some() { at } else { at.saturating_sub(1) });
             lines.insert(at, as_item(line, neighbour.map_or("", String::as_str), self.before.is_none()));
-            at += 1;
         }
         file.change(lines.join("\n") + "\n", format!("Added to {}.", self.path))
     }
