@@ -13,7 +13,10 @@ fn a_file_is_read_for_an_answer_and_later_processes_start_from_the_cache() {
     let first = home.ask(&["what port does the config here use?"]);
     assert!(!first.stderr.contains("llama_") && !first.stderr.contains("ggml"), "{first:?}");
     let first = first.done();
-    assert!(first["answer"].as_str().unwrap().contains("8143") && first["stop"] == "done", "{first}");
+    // Whether so small a model then gives the right number is for `benches/tasks.toml` to say.
+    let stored = home.json(&["session", "show", first["session"].as_str().unwrap()]).done();
+    assert_eq!(stored["messages"][0]["attached"], "File config.toml:\nport = 8143");
+    assert!(first["stop"] == "done" && stored["messages"][1]["content"] == first["answer"], "{first}");
     assert!(first["usage"]["prompt_tokens"].as_u64().unwrap() <= 1500 && cached_share(&first) == 0.0, "{first}");
     let second = home.ask(&["--offline", "what is the capital of Peru?"]).done();
     let resumed = home.ask(&["--offline", "--session", first["session"].as_str().unwrap(), "thanks"]).done();

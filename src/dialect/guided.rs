@@ -5,8 +5,8 @@ use serde_json::{Map, Value};
 
 use super::grammar::{Rules, literal, pattern};
 use super::{Call, Dialect, PLAIN, THINK_TAGS, leading_json};
-use crate::prompt::python_json;
 use crate::protocol::{CallShape, Offer, ToolCall, ToolSpec};
+use crate::text::python_json;
 
 pub const DIALECT: Dialect = Dialect {
     openers: |tools| tools.iter().map(|tool| format!("{}(", tool.name)).collect(),

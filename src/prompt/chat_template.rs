@@ -1,14 +1,13 @@
 //! A model's Jinja chat template, rendered as Hugging Face's Python renders it.
 
-use std::io;
-
 use anyhow::{Context, Result};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Kwargs, Serde};
 use minijinja::{Environment, Error, ErrorKind};
-use serde::Serialize;
-use serde_json::ser::{Formatter, PrettyFormatter, Serializer};
+use serde_json::ser::PrettyFormatter;
 use serde_json::{Value, json};
+
+use crate::text::{format_json, python_json};
 
 pub struct ChatTemplate {
     jinja: Environment<'static>,
@@ -61,32 +60,4 @@ pub(super) fn environment() -> Result<Environment<'static>> {
 
 fn failure(cause: impl ToString) -> Error {
     Error::new(ErrorKind::InvalidOperation, cause.to_string())
-}
-
-/// JSON as Python's `json.dumps(ensure_ascii=False)` writes it, which is what models learned from.
-pub fn python_json(value: &Value) -> String {
-    format_json(value, Spaced)
-}
-
-fn format_json(value: &Value, formatter: impl Formatter) -> String {
-    let mut bytes = Vec::new();
-    // A `Value` always serialises, and a `Vec` always takes the bytes.
-    let _ = value.serialize(&mut Serializer::with_formatter(&mut bytes, formatter));
-    String::from_utf8_lossy(&bytes).into_owned()
-}
-
-struct Spaced;
-
-impl Formatter for Spaced {
-    fn begin_array_value<W: ?Sized + io::Write>(&mut self, writer: &mut W, first: bool) -> io::Result<()> {
-        writer.write_all(if first { b"" } else { b", " })
-    }
-
-    fn begin_object_key<W: ?Sized + io::Write>(&mut self, writer: &mut W, first: bool) -> io::Result<()> {
-        self.begin_array_value(writer, first)
-    }
-
-    fn begin_object_value<W: ?Sized + io::Write>(&mut self, writer: &mut W) -> io::Result<()> {
-        writer.write_all(b": ")
-    }
 }

@@ -11,7 +11,7 @@ use minijinja::{AutoEscape, Environment};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-pub use chat_template::{ChatTemplate, python_json};
+pub use chat_template::ChatTemplate;
 
 macro_rules! built_in {
     ($($name:literal),*) => { &[$(($name, include_str!(concat!("../../prompts/", $name)))),*] };

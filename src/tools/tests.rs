@@ -182,7 +182,7 @@ fn arguments_are_narrowed_to_the_file_and_the_request() {
         ("rain.csv", "town,mm\nOslo,5\nBergen,7\n"),
         ("team.txt", "Ann Lee\nAnnika Berg\n"),
     ]);
-    let edit = json!({ "path": "a.ini", "old": "port = 1", "new": "?", "under": "[db]" });
+    let edit = json!({ "path": "a.ini", "old": "port = 1", "new": "port = 9", "under": "[db]" });
     assert_eq!(offered(&folder, "edit_file", "a.ini", "set the db port to 9"), [edit]);
     let query = json!({ "path": "rain.csv", "operation": "sum", "column": "mm", "where": ["town = Bergen"] });
     assert_eq!(offered(&folder, "query_csv", "rain.csv", "total rain in bergen"), [query]);

@@ -1,8 +1,12 @@
 //! Text helpers.
 
+mod json;
+
 use anyhow::{Result, bail};
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use encoding_rs::Encoding;
+
+pub use json::{format_json, python_json};
 
 /// Decodes a file's bytes. Fails on binary data.
 pub fn decode(bytes: &[u8]) -> Result<(String, &'static Encoding)> {
