@@ -4,9 +4,12 @@ mod agent;
 mod app;
 mod cli;
 mod config;
+mod context;
 mod dialect;
+mod embed;
 mod engine;
 mod llama;
+mod memory;
 mod models;
 mod net;
 mod policy;
@@ -19,6 +22,15 @@ mod store;
 mod testing;
 mod text;
 mod tools;
+
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals {
+    pub use crate::embed::MiniLm;
+    pub use crate::protocol::{Embedder, Message, Role};
+    pub use crate::search::history::{Search, find};
+    pub use crate::store::{Session, Store};
+}
 
 /// Runs the `hestia` command line with this process's arguments.
 pub fn run() -> std::process::ExitCode {

@@ -9,6 +9,8 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+const OWN_NAME: &str = "hestia";
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
@@ -39,6 +41,8 @@ pub struct ToolCall {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Message {
+    /// Its number in the database, or zero if it is not there.
+    pub id: i64,
     pub role: Role,
     pub content: String,
     /// What code attached ahead of a user's words. Only the model reads it.
@@ -72,6 +76,21 @@ impl Message {
             outcome: Some(outcome),
             ..Self::new(Role::Tool, text)
         }
+    }
+
+    /// A user-role message that Hestia writes itself.
+    pub fn own(content: impl Into<String>) -> Self {
+        Self { name: OWN_NAME.into(), ..Self::new(Role::User, content) }
+    }
+
+    /// Whether a person wrote it.
+    pub fn is_request(&self) -> bool {
+        self.role == Role::User && self.name != OWN_NAME
+    }
+
+    /// Whether it ends a turn.
+    pub fn is_answer(&self) -> bool {
+        self.role == Role::Assistant && self.calls.is_empty()
     }
 
     /// The text as the model reads it.
@@ -144,6 +163,8 @@ pub struct Request {
     pub fixed: Vec<usize>,
     /// The session whose saved state may be taken up.
     pub session: Option<String>,
+    /// Whether it runs in the side context, and so leaves the conversation's cache alone.
+    pub aside: bool,
     pub tools: Vec<ToolSpec>,
     pub offer: Offer,
     pub max_tokens: usize,
@@ -210,6 +231,12 @@ pub enum Event {
         done: u64,
         total: u64,
     },
+    /// The same, in things other than bytes.
+    Progress {
+        label: &'static str,
+        done: usize,
+        total: usize,
+    },
     /// The model has read `done` of `total` new prompt tokens.
     Reading {
         done: usize,
@@ -230,11 +257,22 @@ pub trait Model {
     fn guided(&self) -> bool;
     /// The context window in tokens.
     fn window(&self) -> usize;
+    /// A text's length in the model's own tokens.
+    fn count(&self, text: &str) -> usize;
     fn reply(&self, request: Request, sink: Sink) -> Result<Reply>;
     /// The probability of each option. They sum to one, or are all zero if cancelled.
     fn choose(&self, question: Question, sink: Sink) -> Result<Vec<f32>>;
-    /// Starts to read what the next turn will need, and yields to any other request.
-    fn warm(&self, _request: Request, _question: Option<Question>) {}
+    /// Reads, until it is cancelled, what any prompt that goes on from `request` starts with.
+    fn warm(&self, _request: Request) -> Result<()> {
+        Ok(())
+    }
+}
+
+pub trait Embedder: Send + Sync {
+    /// Vectors are comparable only under one name.
+    fn name(&self) -> &str;
+    /// A vector of length one for each text.
+    fn embed(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>>;
 }
 
 /// What an action would do. The gate judges these before anything runs.

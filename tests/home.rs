@@ -51,7 +51,7 @@ impl Home {
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_hestia"));
         command.args(arguments).current_dir(self.path("work")).env("HESTIA_HOME", self.path("home"));
-        command.env_remove("HESTIA_PROFILE").stdin(Stdio::null());
+        command.env_remove("HESTIA_PROFILE").env_remove("HESTIA_USER").stdin(Stdio::null());
         command
     }
 

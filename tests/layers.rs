@@ -6,8 +6,10 @@ const LAYERS: &[&[&str]] = &[
     &["text"],
     &["protocol", "config"],
     &["store", "net", "prompt", "dialect", "sandbox", "policy", "llama"],
-    &["models", "engine"],
+    &["models", "engine", "embed"],
     &["search"],
+    &["context"],
+    &["memory"],
     &["tools"],
     &["agent"],
     &["app"],
@@ -51,7 +53,7 @@ fn a_module_imports_only_from_lower_layers() {
 #[test]
 fn the_network_and_unsafe_code_each_have_their_place() {
     let places: [(&str, &[&str]); 3] =
-        [("reqwest", &["net"]), ("std::net", &[]), ("unsafe ", &["engine", "llama", "models", "sandbox"])];
+        [("reqwest", &["net"]), ("std::net", &[]), ("unsafe ", &["embed", "engine", "llama", "models", "sandbox"])];
     for (module, text) in sources() {
         for (word, allowed) in places {
             assert!(!text.contains(word) || allowed.contains(&module.as_str()), "{module} has {word}");

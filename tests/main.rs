@@ -6,4 +6,5 @@ mod crashes;
 mod home;
 mod layers;
 mod loopback;
+mod memory;
 mod network;

@@ -1,67 +1,140 @@
-//! What the model sees of a session: whole turns, as many of the latest as fit.
+//! What the model sees of a session, and keeping that within its window.
 
 use anyhow::Result;
 use serde_json::json;
 
-use super::{Agent, OWN_NAME};
-use crate::protocol::{Event, Message, Outcome, PromptTooLong, Reply, Request, Role, Sink};
+use super::Agent;
+use crate::context::{self, Aside, Cancelled, Compressor, Draft};
+use crate::protocol::{Cancel, Event, Finish, Message, Outcome, PromptTooLong, Reply, Request, Role, Sink};
 use crate::store::Session;
-use crate::text::count;
 
-fn is_request(message: &Message) -> bool {
-    message.role == Role::User && message.name != OWN_NAME
-}
+/// Room for a summary and the words that ask for it.
+const SUMMARY_TOKENS: usize = 450;
+/// The most of a conversation that is read for a summary when it is not in the cache.
+const DIGEST_TOKENS: usize = 1200;
 
 /// The index of the user's latest message.
 pub fn last_request(messages: &[Message]) -> Option<usize> {
-    messages.iter().rposition(is_request)
+    messages.iter().rposition(Message::is_request)
 }
 
 impl Agent {
-    /// `request` with the preamble, the tools, and the session's messages from `first` on.
-    pub(super) fn conversation(&self, session: &Session, first: usize, request: Request) -> Result<Request> {
+    /// `request` with the preamble, the tools, and the session's context.
+    pub(super) fn conversation(&self, session: &Session, request: Request) -> Result<Request> {
         let (mut messages, fixed) = self.preamble(&session.notes)?;
-        messages.extend_from_slice(&session.messages[first..]);
+        messages.extend(session.context());
         let tools = self.tools.iter().map(|tool| tool.spec().clone()).collect();
         Ok(Request { messages, fixed, tools, session: Some(session.id.clone()), ..request })
     }
 
-    /// The model's next message. If the window is full, the oldest turns go out of view.
-    pub(super) fn reply(&self, session: &mut Session, request: Request, sink: Sink) -> Result<Reply> {
-        let mut first = session.out_of_view;
-        loop {
-            let error = match self.model.reply(self.conversation(session, first, request.clone())?, sink) {
-                Err(error) if error.is::<PromptTooLong>() => error,
-                Ok(reply) if first > session.out_of_view => {
-                    self.store.hide(session, first)?;
-                    let hidden =
-                        count(session.messages[..first].iter().filter(|message| is_request(message)).count(), "turn");
+    /// About how many tokens come before the conversation.
+    pub fn fixed_tokens(&self, session: &Session) -> Result<usize> {
+        let specs = self.tools.iter().map(|tool| tool.spec()).filter(|_| !self.model.guided());
+        let schemas = specs.map(|spec| 20 + self.model.count(&format!("{} {}", spec.description, spec.schema)));
+        Ok(context::tokens(self.model.as_ref(), &self.preamble(&session.notes)?.0) + schemas.sum::<usize>())
+    }
+
+    pub fn compressor(&self, session: &Session) -> Result<Compressor<'_>> {
+        let window = self.model.window();
+        let room = (window - (window / 8).min(2048)).saturating_sub(self.fixed_tokens(session)?);
+        Ok(Compressor { model: self.model.as_ref(), prompts: &self.prompts, settings: &self.compression, room })
+    }
+
+    /// A summary of what leaves the context. If `cached`, the finished turns are in the engine's cache, and are used.
+    fn summarise(
+        &self,
+        session: &Session,
+        leaving: &[Message],
+        cached: bool,
+        cancel: &Cancel,
+        sink: Sink,
+    ) -> Result<[String; 3]> {
+        let other = self.summariser.as_ref().map(|load| load(sink)).transpose()?;
+        let aside = Aside { model: other.as_deref().unwrap_or(self.model.as_ref()), ..self.aside(cancel) };
+        let mut live = self.conversation(session, Request::default())?;
+        let finished = live.messages.iter().rposition(Message::is_answer).map_or(0, |at| at + 1);
+        live.messages.truncate(finished);
+        let covers = leaving.last().is_some_and(|last| live.messages.iter().any(|message| message.id == last.id));
+        let length = self.fixed_tokens(session)?
+            + context::tokens(
+                aside.model,
+                live.messages.get(live.fixed.last().copied().unwrap_or(0)..).unwrap_or_default(),
+            );
+        if cached && other.is_none() && covers && length + SUMMARY_TOKENS < self.model.window() {
+            return aside.fill("summary.j2", json!({}), context::SUMMARY, Some(live), sink);
+        }
+        let text = format!("{}\n{}", session.compression.summary, aside.digest(leaving, DIGEST_TOKENS));
+        aside.fill("summary.j2", json!({ "text": text.trim() }), context::SUMMARY, None, sink)
+    }
+
+    /// Carries out a draft. If the summary fails, the rules' result stands.
+    fn apply(&self, session: &mut Session, draft: Draft, cached: bool, cancel: &Cancel, sink: Sink) -> Result<()> {
+        let leaving = draft.leaving();
+        let summary =
+            match (!leaving.is_empty()).then(|| self.summarise(session, &leaving, cached, cancel, sink)).transpose() {
+                Err(error) if !error.is::<Cancelled>() => {
                     sink(Event::Notice(format!(
-                        "The window is full, so the model no longer sees the first {hidden}. All is still saved."
+                        "No summary could be written ({error:#}), so only the rules were applied."
                     )));
-                    return Ok(reply);
+                    None
                 }
-                result => return result,
+                summary => summary?,
             };
-            let starts: Vec<_> =
-                (first + 1..session.messages.len()).filter(|index| is_request(&session.messages[*index])).collect();
-            // All that stays has to be read again, so half goes at once.
-            match starts.get(starts.len() / 2) {
-                Some(start) => first = *start,
-                None => {
-                    // A message that can never fit must not block the turns after it.
-                    if last_request(&session.messages) == Some(session.messages.len() - 1) {
-                        self.store.truncate(session, session.messages.len() - 1)?;
-                    }
-                    return Err(error);
-                }
+        let compression =
+            self.compressor(session)?.finish(session, draft, summary, &self.store.pins(&session.id)?, sink)?;
+        let [before, _, after] = compression.tokens;
+        self.store.compress(session, compression)?;
+        sink(Event::Notice(format!(
+            "Compressed the conversation from {before} to {after} tokens. All of it is still saved."
+        )));
+        Ok(())
+    }
+
+    /// Compresses now, whatever the threshold. Gives the tokens before, after the rules, and in the end.
+    pub fn compress(&self, session: &mut Session, cached: bool, cancel: &Cancel, sink: Sink) -> Result<[usize; 3]> {
+        let draft = self.compressor(session)?.draft(session)?;
+        if !draft.is_worth(0) {
+            return Ok([context::tokens(self.model.as_ref(), &session.context()); 3]);
+        }
+        self.apply(session, draft, cached, cancel, sink).map(|()| session.compression.tokens)
+    }
+
+    /// Compresses a conversation that is past its threshold, if that frees enough to pay for reading it again.
+    pub fn make_room(&self, session: &mut Session, cancel: &Cancel, sink: Sink) -> Result<()> {
+        let (compressor, context) = (self.compressor(session)?, session.context());
+        let used = context::tokens(self.model.as_ref(), &context);
+        let request = last_request(&context).map_or(0, |at| context::tokens(self.model.as_ref(), &context[at..=at]));
+        // A request that can never fit is no reason to lose the rest.
+        if used <= compressor.limit() || request + self.fixed_tokens(session)? > self.model.window() {
+            return Ok(());
+        }
+        let draft = compressor.draft(session)?;
+        if draft.is_worth(if used > compressor.room { 0 } else { compressor.limit() / 8 }) {
+            self.apply(session, draft, true, cancel, sink)?;
+        }
+        Ok(())
+    }
+
+    /// The model's next message.
+    pub(super) fn reply(&self, session: &mut Session, request: Request, sink: Sink) -> Result<Reply> {
+        let reply = self
+            .make_room(session, &request.cancel, sink)
+            .and_then(|()| self.model.reply(self.conversation(session, request)?, sink));
+        match reply {
+            Err(error) if error.is::<Cancelled>() => {
+                Ok(Reply { message: Message::new(Role::Assistant, ""), finish: Finish::Cancelled, ..Reply::default() })
             }
+            // A message that can never fit must not block the turns after it.
+            Err(error) if error.is::<PromptTooLong>() && session.messages.last().is_some_and(Message::is_request) => {
+                self.store.truncate(session, session.messages.len() - 1).and(Err(error))
+            }
+            reply => reply,
         }
     }
 
     /// Ends a turn that a crash or an error left open. A call without a result is never run again.
     pub(super) fn mend(&self, session: &mut Session) -> Result<()> {
-        if session.messages.last().is_none_or(|last| last.role == Role::Assistant && last.calls.is_empty()) {
+        if session.messages.last().is_none_or(Message::is_answer) {
             return Ok(());
         }
         let results = session.messages.iter().rev().take_while(|message| message.role == Role::Tool).count();

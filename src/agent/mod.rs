@@ -3,6 +3,7 @@
 mod calls;
 mod guide;
 mod history;
+mod learning;
 mod preamble;
 #[cfg(test)]
 mod tests;
@@ -16,7 +17,9 @@ use serde_json::{Value, json};
 
 use crate::config::{self, ApprovalMode};
 use crate::prompt::Prompts;
-use crate::protocol::{Cancel, Channel, Event, Finish, Message, Model, Outcome, Request, Role, Step, Tool, Usage};
+use crate::protocol::{
+    Cancel, Channel, Event, Finish, Message, Model, Outcome, Request, Role, Sink, Step, Tool, Usage,
+};
 use crate::store::{Session, Store};
 use crate::tools::Desk;
 use guide::Guide;
@@ -24,15 +27,18 @@ use watch::describe;
 
 pub use history::last_request;
 
-/// The name on a user-role message that Hestia wrote itself.
-const OWN_NAME: &str = "hestia";
+/// Loads a model for one job.
+pub type Loader = Box<dyn Fn(Sink) -> Result<Box<dyn Model>>>;
 
 pub struct Agent {
     pub model: Box<dyn Model>,
     pub tools: Vec<Box<dyn Tool>>,
     pub desk: Arc<Desk>,
     pub prompts: Prompts,
-    pub store: Store,
+    pub store: Arc<Store>,
+    pub compression: config::Compression,
+    /// The model that writes summaries, if it is another.
+    pub summariser: Option<Loader>,
     pub budget: config::Agent,
     pub approvals: ApprovalMode,
 }
@@ -63,6 +69,8 @@ pub struct Turn {
     pub steps: Vec<Step>,
     /// Of each request on the conversation.
     pub usage: Vec<Usage>,
+    /// Why something that the user told was not saved.
+    pub unsaved: Option<String>,
 }
 
 /// How a turn ended: the model's last words, and what the user has to be told beside them.
@@ -89,6 +97,7 @@ impl Agent {
         self.mend(session)?;
         let (mut guide, message) = Guide::open(self, session, ask, &mut |event| channel.show(event))?;
         self.store.append(session, message)?;
+        turn.unsaved = self.listen(session, &guide.told, &ask.cancel, &mut |event| channel.show(event))?;
         let mut tokens_left = self.budget.max_tokens;
         let stopped = |message: Message, stop, phrase: &str, values: Value| {
             Ok(Ending {
@@ -141,7 +150,7 @@ impl Agent {
             if reply.broken_call {
                 let why = self.prompts.phrase("broken_call", json!({}))?;
                 channel.show(Event::Notice("The model's call was cut off or unreadable, so it did not run.".into()));
-                self.store.append(session, Message { name: OWN_NAME.into(), ..Message::new(Role::User, why) })?;
+                self.store.append(session, Message::own(why))?;
             }
         }
         stopped(silence(), Stop::Budget, "stopped_steps", json!({ "steps": self.budget.max_steps }))
@@ -154,19 +163,17 @@ impl Agent {
             self.prompts.phrase("failed", json!({ "call": describe(&step.call), "cause": watch::cause(step) }))
         };
         let failures = watch::failures(&turn.steps, &self.tools).map(failed).collect::<Result<Vec<_>>>()?;
-        for note in failures.into_iter().chain(notes) {
+        for note in failures.into_iter().chain(notes).chain(turn.unsaved.clone()) {
             let added = if message.content.is_empty() { note } else { format!("\n\n{note}") };
             message.content += &added;
             channel.show(Event::Text(added));
         }
         (turn.answer, turn.stop) = (message.content.clone(), stop);
-        self.store.append(session, message)
-    }
-
-    /// Has the model read, while the user types, what the next turn will start with.
-    pub fn warm(&self, session: &Session) -> Result<()> {
-        let request = self.conversation(session, session.out_of_view, Request::default())?;
-        self.model.warm(request, guide::warming_question(self)?);
+        self.store.append(session, message)?;
+        // The answer is safe by now, so this is no failure of the turn.
+        if let Err(error) = self.look_back(session, &turn.steps) {
+            channel.show(Event::Notice(format!("Memory could not take note of this turn: {error:#}")));
+        }
         Ok(())
     }
 }

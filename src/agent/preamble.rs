@@ -7,7 +7,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Agent;
-use crate::protocol::{Message, Outcome, Role, ToolCall, ToolSpec};
+use crate::memory::Target;
+use crate::protocol::{Event, Message, Outcome, Role, Sink, ToolCall, ToolSpec};
 use crate::text;
 
 /// A window gets one demonstration for this many tokens, beyond those reserved.
@@ -25,6 +26,8 @@ struct Demonstration {
     file: Option<(String, String)>,
     #[serde(default)]
     passages: Vec<(String, String)>,
+    #[serde(default)]
+    recalled: Vec<String>,
     request: String,
     #[serde(default)]
     calls: Vec<Call>,
@@ -39,8 +42,8 @@ struct Call {
 }
 
 impl Agent {
-    /// The profile's SOUL.md and the workspace's AGENTS.md, as a session keeps them.
-    pub fn notes(&self, profile: &Path) -> Result<String> {
+    /// SOUL.md, the notes and the workspace's AGENTS.md, as a session keeps them.
+    pub fn notes(&self, profile: &Path, sink: Sink) -> Result<String> {
         let soul = match profile.join("SOUL.md") {
             path if path.exists() => {
                 text::decode(&std::fs::read(&path)?).with_context(|| format!("Cannot read {}", path.display()))?.0
@@ -52,9 +55,8 @@ impl Agent {
         } else {
             String::new()
         };
-        let notes = self
-            .prompts
-            .render("notes.j2", json!({ "soul": soul.trim().replace("\r\n", "\n"), "agents": agents.trim() }))?;
+        let mut values = json!({ "soul": soul.trim().replace("\r\n", "\n"), "agents": agents.trim() });
+        let notes = self.prompts.render("notes.j2", values.clone())?;
         // At about four bytes a token, this leaves them up to half of the window.
         let (length, most) = (text::size(notes.len() as u64), 2 * self.model.window());
         ensure!(
@@ -62,7 +64,23 @@ impl Agent {
             "SOUL.md and AGENTS.md come to {length}, and this window takes {}. Shorten them, or raise --ctx.",
             text::size(most as u64)
         );
-        Ok(notes)
+        // Each file may take about a tenth of the window.
+        for target in Target::BOTH.into_iter().filter(|_| self.desk.memory.settings.enabled) {
+            let (entries, mut used) = (self.desk.memory.notes(target)?, 0);
+            let fits = |entry: &&String| {
+                used += self.model.count(entry) + 2;
+                used <= self.model.window() / 10
+            };
+            let left_out = entries.len() - entries.iter().rev().take_while(fits).count();
+            if left_out > 0 {
+                let (file, notes) = (target.file(), text::count(left_out, "oldest note"));
+                sink(Event::Notice(format!(
+                    "{file} is long for this window: its {notes} will be recalled only when needed."
+                )));
+            }
+            values[json!(target).as_str().unwrap_or_default()] = json!(entries[left_out..]);
+        }
+        self.prompts.render("notes.j2", values)
     }
 
     /// The opening messages, and the counts of them that other conversations share.
@@ -110,7 +128,9 @@ impl Agent {
             .chain(shown.passages.iter().map(|part| ("part_of_file", part)));
         let blocks =
             files.map(|(phrase, (name, text))| self.prompts.phrase(phrase, json!({ "name": name, "text": text })));
-        let attached = blocks.collect::<Result<Vec<_>>>()?.join("\n\n");
+        let facts: Vec<_> = shown.recalled.iter().map(|text| json!({ "text": text, "day": "2024-03-09" })).collect();
+        let attached = blocks.collect::<Result<Vec<_>>>()?.join("\n\n")
+            + &self.prompts.render("recalled.j2", json!({ "facts": facts }))?;
         let mut messages = vec![Message { attached, ..Message::new(Role::User, shown.request) }];
         for Call { name, arguments, result } in shown.calls {
             let call = ToolCall { id: String::new(), name, arguments };

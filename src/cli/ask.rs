@@ -12,7 +12,7 @@ use super::screen::Screen;
 use super::{Output, Overrides, on_interrupt, report};
 use crate::agent::{Agent, Ask, Stop, Turn};
 use crate::app::App;
-use crate::protocol::{Channel, Event, Step, Usage};
+use crate::protocol::{Cancel, Channel, Event, Step, Usage};
 use crate::store::Session;
 use crate::text;
 
@@ -58,7 +58,7 @@ fn piped_input(screen: &mut Screen) -> Result<Option<String>> {
     Ok(Some(text).filter(|text| !text.trim().is_empty()))
 }
 
-fn answer(mut app: App, options: &Options, screen: &mut Screen) -> Result<(Agent, Session, Turn)> {
+fn answer(mut app: App, options: &Options, screen: &mut Screen) -> Result<(Agent, Session, Turn, Cancel)> {
     options.overrides.apply(&mut app);
     let piped = piped_input(screen)?;
     let sink = &mut |event| screen.show(event);
@@ -66,20 +66,20 @@ fn answer(mut app: App, options: &Options, screen: &mut Screen) -> Result<(Agent
     let (model, launch) =
         app.choose(options.overrides.model.as_deref().or_else(|| app.model_of(resumed.as_ref()?)), sink)?;
     let agent = app.agent(launch, sink)?;
-    let mut session = resumed.map_or_else(|| app.new_session(&agent, &model), Ok)?;
+    let mut session = resumed.map_or_else(|| app.new_session(&agent, &model, sink), Ok)?;
     session.model = model;
     let _claim = app.claim(&agent.store, &mut session)?;
     let ask = Ask { text: options.prompt.join(" "), piped, temperature: None, cancel: on_interrupt()? };
     let turn = agent.turn(&mut session, &ask, screen);
-    Ok((agent, session, turn))
+    Ok((agent, session, turn, ask.cancel))
 }
 
 pub fn run(app: Result<App>, options: &Options, json: bool, started: Instant) -> ExitCode {
     let streams = !json && std::io::stdout().is_terminal();
     let mut screen = Screen::new(streams);
     // The agent is kept until the answer is out, since dropping it waits for its state to be saved.
-    let (_agent, session, turn) = match app.and_then(|app| answer(app, options, &mut screen)) {
-        Ok((agent, session, turn)) => (Some(agent), Some(session), turn),
+    let (agent, mut session, turn) = match app.and_then(|app| answer(app, options, &mut screen)) {
+        Ok((agent, session, turn, cancel)) => (Some((agent, cancel)), Some(session), turn),
         Err(error) => (None, None, Turn { stop: Stop::Error, error: Some(error), ..Turn::default() }),
     };
     drop(screen);
@@ -107,6 +107,10 @@ pub fn run(app: Result<App>, options: &Options, json: bool, started: Instant) ->
         value["error"] = format!("{error:#}").into();
     }
     Output { json: value, text: if streams { String::new() } else { turn.answer } }.print(json);
+    if let (Some((agent, cancel)), Some(session)) = (&agent, &mut session) {
+        let mut screen = Screen::new(false);
+        agent.reflect(session, false, cancel, &mut |event| screen.show(event)).unwrap_or_else(|error| report(&error));
+    }
     ExitCode::from(match turn.stop {
         Stop::Done => 0,
         Stop::Error => 1,

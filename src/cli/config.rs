@@ -4,6 +4,7 @@ use anyhow::Result;
 use serde_json::{Map, Value, json};
 
 use super::Output;
+use crate::app::App;
 use crate::config::{self, Config, Paths};
 
 #[derive(clap::Subcommand)]
@@ -25,7 +26,7 @@ pub enum Command {
 pub fn run(paths: &Paths, command: Command) -> Result<Output> {
     let path = paths.config();
     let change = |key: &str, value: Option<&str>| {
-        config::set(&path, key, value, |config| crate::tools::check(&config.tools))?;
+        config::set(&path, key, value, App::check)?;
         let value = Config::load(&path)?.get(key)?;
         Ok(Output { text: line(key, &value), json: json!({ key: value }) })
     };

@@ -4,16 +4,18 @@ mod approval;
 mod ask;
 mod chat;
 mod config;
+mod honcho;
 mod markdown;
+mod memory;
 mod model;
 mod screen;
 mod session;
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::process::ExitCode;
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use clap::builder::FalseyValueParser;
 use clap::{Args, Parser, Subcommand, value_parser};
 use console::style;
@@ -22,8 +24,10 @@ use serde_json::{Value, json};
 use crate::app::App;
 use crate::config::{ApprovalMode, Paths};
 use crate::protocol::Cancel;
-use crate::text::printable;
+use crate::text::{self, printable};
 use screen::Screen;
+
+const MAX_FILE_BYTES: u64 = 1_000_000_000;
 
 /// A personal agent that runs its own model. With no command, it opens a chat about the current folder.
 #[derive(Parser)]
@@ -35,6 +39,9 @@ struct Cli {
     /// Use a separate set of settings and sessions
     #[arg(long, global = true, env = "HESTIA_PROFILE", value_name = "NAME")]
     profile: Option<String>,
+    /// Whose sessions and memories to use, where several people share a profile
+    #[arg(long, global = true, env = "HESTIA_USER", value_name = "NAME")]
+    user: Option<String>,
     /// Never use the network
     #[arg(long, global = true, env = "HESTIA_OFFLINE", value_parser = FalseyValueParser::new())]
     offline: bool,
@@ -51,9 +58,20 @@ enum Command {
     /// List, fetch, convert and check models
     #[command(subcommand)]
     Model(model::Command),
-    /// List, show, export and delete conversations
+    /// List, show, export, import, compress and delete conversations
     #[command(subcommand)]
     Session(session::Command),
+    /// Search, add to and clear what Hestia remembers
+    #[command(subcommand)]
+    Memory(memory::Command),
+    /// See what Hestia believes about you and your projects
+    #[command(subcommand)]
+    Honcho(honcho::Command),
+    /// Print a text's embedding
+    Embed {
+        #[arg(allow_hyphen_values = true)]
+        text: String,
+    },
     /// Read and change settings
     #[command(subcommand)]
     Config(config::Command),
@@ -135,6 +153,19 @@ fn table(rows: &[Vec<String>]) -> String {
     rows.iter().map(line).collect()
 }
 
+/// A text file that the user names, or with `-`, the piped input.
+fn read_text(path: &std::path::Path) -> Result<String> {
+    let read = || {
+        let source: Box<dyn Read> =
+            if path.as_os_str() == "-" { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(path)?) };
+        let mut bytes = Vec::new();
+        source.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+        ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "it is over {}, so split it", text::size(MAX_FILE_BYTES));
+        text::decode(&bytes)
+    };
+    Ok(read().with_context(|| format!("Cannot read {}", path.display()))?.0)
+}
+
 /// A flag that Ctrl-C sets. A second Ctrl-C while it is still set ends the process.
 fn on_interrupt() -> Result<Cancel> {
     let cancel = Cancel::default();
@@ -164,7 +195,7 @@ pub fn run() -> ExitCode {
 }
 
 fn dispatch(cli: Cli, started: Instant) -> Result<ExitCode> {
-    let paths = Paths::from_env(cli.profile.as_deref())?;
+    let paths = Paths::from_env(cli.profile.as_deref(), cli.user.as_deref())?;
     let app = || App::open(paths.clone(), cli.offline);
     let mut screen = Screen::new(!cli.json);
     let output = match cli.command.unwrap_or(Command::Chat(chat::Options::default())) {
@@ -172,7 +203,10 @@ fn dispatch(cli: Cli, started: Instant) -> Result<ExitCode> {
         Command::Chat(options) => return chat::run(app()?, &options),
         Command::Ask(options) => return Ok(ask::run(app(), &options, cli.json, started)),
         Command::Model(command) => model::run(app()?, command, &mut screen)?,
-        Command::Session(command) => session::run(&app()?, command, &mut screen)?,
+        Command::Session(command) => session::run(app()?, command, &mut screen)?,
+        Command::Memory(command) => memory::run(&app()?, command, &mut screen)?,
+        Command::Honcho(command) => honcho::run(&app()?, command, &mut screen)?,
+        Command::Embed { text } => memory::embed(&app()?, &text, &mut screen)?,
         Command::Config(command) => config::run(&paths, command)?,
     };
     drop(screen);

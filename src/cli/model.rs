@@ -64,8 +64,17 @@ pub fn run(mut app: App, command: Command, screen: &mut Screen) -> Result<Output
     let machine = Machine::detect()?;
     match command {
         Command::List => Ok(list(&app, &machine)),
+        Command::Pull { model } if let Some(entry) = app.shelf.catalogue.embedder(&model) => {
+            let path = app.shelf.pull_embedder(entry, &mut |event| screen.show(event))?.display().to_string();
+            Ok(Output {
+                text: format!("{} is at {path}.", entry.name),
+                json: json!({ "name": entry.name, "path": path }),
+            })
+        }
         Command::Pull { model } => {
-            let Installed { name, path, .. } = app.shelf.pull(&model, &machine, &mut |event| screen.show(event))?;
+            let model = app.shelf.pull(&model, &machine, &mut |event| screen.show(event))?;
+            app.complete(&model, &mut |event| screen.show(event));
+            let Installed { name, path, .. } = model;
             let json = json!({ "name": name, "path": path.display().to_string(), "bytes": bytes(&path) });
             Ok(Output { text: format!("{name} is at {} ({}).", path.display(), size(bytes(&path))), json })
         }
@@ -122,6 +131,20 @@ pub fn list(app: &App, machine: &Machine) -> Output {
     for model in installed.iter().filter(|model| model.entry.is_none()) {
         rows.push(vec![model.name.clone(), size(bytes(&model.path)), String::new(), String::new(), "on disk".into()]);
         all.push(json!({ "name": model.name, "installed": true, "path": model.path.display().to_string() }));
+    }
+    for entry in &app.shelf.catalogue.embedders {
+        let installed = app.shelf.find_embedder(entry).is_some();
+        let here = if installed { "on disk (embedder)" } else { "embedder" };
+        rows.push(vec![
+            entry.name.clone(),
+            size((entry.gigabytes * 1e9) as u64),
+            entry.pieces.to_string(),
+            entry.licence.clone(),
+            here.into(),
+        ]);
+        all.push(json!({
+            "name": entry.name, "installed": installed, "embedder": true, "repository": entry.repository, "licence": entry.licence,
+        }));
     }
     Output { text: table(&rows), json: all.into() }
 }

@@ -99,6 +99,9 @@ impl Channel for Screen {
                 done,
                 total,
             ),
+            Event::Progress { label, done, total } => {
+                self.progress(label, "{msg} {wide_bar:.cyan/dim} {pos}/{len}, {eta} left", done as u64, total as u64);
+            }
             Event::Reading { done, total } if total >= BAR_FROM_TOKENS && done < total => {
                 self.progress("Reading", "{msg:.dim} {bar:24.cyan/dim} {pos}/{len} tokens", done as u64, total as u64);
             }

@@ -1,14 +1,19 @@
 //! `hestia session`.
 
-use anyhow::Result;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::screen::{Screen, call_line};
-use super::{Output, table};
+use super::{Output, on_interrupt, read_text, table};
 use crate::app::App;
-use crate::protocol::{Channel, Message, Role};
-use crate::store::Summary;
-use crate::text::{one_line, printable};
+use crate::protocol::{Cancel, Channel, Event, Message, Role};
+use crate::store::{Session, Summary};
+use crate::text::{count, one_line, printable};
+
+/// `--json` names all damaged lines of an import, and the terminal this many.
+const MAX_NAMED_LINES: usize = 100;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -18,6 +23,18 @@ pub enum Command {
     Show { id: String },
     /// Print a whole session as one line of JSON
     Export { id: String },
+    /// Add sessions from JSON Lines: {title, started_at, messages: [{role, content, name?}]}
+    Import { file: PathBuf },
+    /// Compress a session's context now, whatever the threshold
+    Compress {
+        id: String,
+        /// The model whose tokens count, and which writes the summary
+        #[arg(long, short)]
+        model: Option<String>,
+        /// The context window, in tokens
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(256..=16_777_216))]
+        ctx: Option<u32>,
+    },
     /// Delete a session and its cached state
     Delete { id: String },
 }
@@ -57,7 +74,58 @@ pub fn transcript(messages: &[Message]) -> String {
     messages.iter().map(shown).collect()
 }
 
-pub fn run(app: &App, command: Command, screen: &mut Screen) -> Result<Output> {
+fn import(app: &App, file: &Path, screen: &mut Screen) -> Result<Output> {
+    let (text, sink) = (read_text(file)?, &mut |event| screen.show(event));
+    let memory = app.memory(true, sink)?;
+    let imported = memory.import(&text, sink)?;
+    for failed in imported.failed.iter().take(MAX_NAMED_LINES) {
+        sink(Event::Notice(format!("Skipped line {}: {}.", failed.line, failed.reason)));
+    }
+    ensure!(
+        !imported.sessions.is_empty(),
+        "{} has no session. Each line has to be one JSON object with `messages`.",
+        file.display()
+    );
+    memory.index(usize::MAX, &Cancel::default(), sink)?;
+    let (known, failed) = (imported.sessions.len() - imported.added, imported.failed.len());
+    let parts = [
+        Some(format!("Imported {}.", count(imported.added, "session"))),
+        (known > 0).then(|| format!("{} had been imported before.", count(known, "session"))),
+        (failed > 0).then(|| format!("Skipped {}: mend the file and import it again.", count(failed, "line"))),
+    ];
+    Ok(Output { text: parts.into_iter().flatten().collect::<Vec<_>>().join(" "), json: json!(imported) })
+}
+
+pub fn compression([before, after_rules, after]: [usize; 3]) -> String {
+    if before == after && before == after_rules {
+        return format!("The conversation has {before} tokens, and too little of it can go to be worth compressing.");
+    }
+    format!("{before} tokens before, {after_rules} after the rules, {after} in the end")
+}
+
+fn compress(app: &App, id: &str, model: Option<&str>, screen: &mut Screen) -> Result<Output> {
+    let sink = &mut |event| screen.show(event);
+    let mut session = app.store(&mut drop)?.session(id)?;
+    let agent = app.agent(app.choose(model.or(app.model_of(&session)), sink)?.1, sink)?;
+    let _claim = app.claim(&agent.store, &mut session)?;
+    let tokens = agent.compress(&mut session, false, &on_interrupt()?, sink)?;
+    let shown = |message: &Message| {
+        let calls = message.calls.iter().map(|call| format!("\n{} {}", call.name, call.arguments));
+        format!(
+            "{}: {}{}",
+            format!("{:?}", message.role).to_lowercase(),
+            message.for_model(),
+            calls.collect::<String>()
+        )
+    };
+    let context = session.context().iter().map(shown).collect::<Vec<_>>().join("\n\n");
+    Ok(Output {
+        text: format!("{context}\n\n{}", compression(tokens)),
+        json: json!({ "tokens_before": tokens[0], "tokens_after_rules": tokens[1], "tokens_after": tokens[2], "context": context }),
+    })
+}
+
+pub fn run(mut app: App, command: Command, screen: &mut Screen) -> Result<Output> {
     let store = app.store(&mut |event| screen.show(event))?;
     Ok(match command {
         Command::List => {
@@ -66,13 +134,11 @@ pub fn run(app: &App, command: Command, screen: &mut Screen) -> Result<Output> {
         }
         Command::Show { id } => {
             let session = store.session(&id)?;
-            let text = format!(
-                "Session {} with {} in {}\n{}",
-                session.id,
-                session.model,
-                session.workspace,
-                transcript(&session.messages)
-            );
+            let Session { id, title, summary, model, workspace, messages, .. } = &session;
+            let origin =
+                if workspace.is_empty() { "imported".to_owned() } else { format!("with {model} in {workspace}") };
+            let heading = format!("Session {id}, {origin}: {title}\n{summary}");
+            let text = format!("{}\n{}", heading.trim_end(), transcript(messages));
             Output { text, json: json!(session) }
         }
         Command::Export { id } => {
@@ -87,10 +153,16 @@ pub fn run(app: &App, command: Command, screen: &mut Screen) -> Result<Output> {
             };
             Output { text: json.to_string().split_inclusive(|_| true).map(escape).collect(), json }
         }
+        Command::Import { file } => import(&app, &file, screen)?,
+        Command::Compress { id, model, ctx } => {
+            app.config.engine.context = ctx.or(app.config.engine.context);
+            compress(&app, &id, model.as_deref(), screen)?
+        }
         Command::Delete { id } => {
             let mut session = store.session(&id)?;
             let _claim = app.claim(&store, &mut session)?;
             app.delete_session(&store, &session)?;
+            store.scrub()?;
             Output { text: format!("Deleted session {}.", session.id), json: json!({ "deleted": session.id }) }
         }
     })

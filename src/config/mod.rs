@@ -18,8 +18,49 @@ pub struct Config {
     pub approvals: Approvals,
     pub agent: Agent,
     pub tools: Tools,
+    pub memory: Memory,
+    pub compression: Compression,
     pub engine: Engine,
     pub sampling: Sampling,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Memory {
+    pub enabled: bool,
+    pub embedder: Option<String>,
+    pub nudge_interval: usize,
+    pub memory_char_limit: usize,
+    pub user_char_limit: usize,
+}
+
+impl Default for Memory {
+    fn default() -> Self {
+        Self { enabled: true, embedder: None, nudge_interval: 10, memory_char_limit: 2200, user_char_limit: 1375 }
+    }
+}
+
+/// A rule that is set to zero is off.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Compression {
+    pub threshold: f64,
+    pub remove_tool_outputs: bool,
+    pub truncate_long_messages: usize,
+    pub remove_old_messages: usize,
+    pub model: Option<String>,
+}
+
+impl Default for Compression {
+    fn default() -> Self {
+        Self {
+            threshold: 0.5,
+            remove_tool_outputs: true,
+            truncate_long_messages: 500,
+            remove_old_messages: 10,
+            model: None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -223,6 +264,10 @@ impl Config {
             ("agent.max_steps", Some(self.agent.max_steps as f64), 1.0, 1e4),
             ("agent.max_tokens", Some(self.agent.max_tokens as f64), 1.0, 1e7),
             ("tools.timeout_seconds", Some(self.tools.timeout_seconds as f64), 1.0, 604_800.0),
+            ("memory.nudge_interval", Some(self.memory.nudge_interval as f64), 1.0, 1e6),
+            ("memory.memory_char_limit", Some(self.memory.memory_char_limit as f64), 100.0, 1e6),
+            ("memory.user_char_limit", Some(self.memory.user_char_limit as f64), 100.0, 1e6),
+            ("compression.threshold", Some(self.compression.threshold), 0.05, 1.0),
             ("engine.context", whole(engine.context), 256.0, 16_777_216.0),
             ("engine.threads", whole(engine.threads), 1.0, 512.0),
             ("engine.batch", whole(engine.batch), 32.0, 8192.0),

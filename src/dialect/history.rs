@@ -25,6 +25,9 @@ pub fn for_template(dialect: DialectName, messages: &[Message], tools: &[ToolSpe
                     [message.content.clone()].into_iter().chain(calls).filter(|l| !l.is_empty()).collect();
                 say(&mut out, Role::Assistant, lines.join("\n"));
             }
+            // An imported result may have no call, and a template takes one system message.
+            (Role::Tool, _) if message.call_id.is_empty() => say(&mut out, Role::User, message.content.clone()),
+            (Role::System, _) if index > 0 => say(&mut out, Role::User, message.content.clone()),
             // A result is written along with the message that called for it.
             (Role::Tool, _) => {}
             (Role::Assistant, _) if message.calls.is_empty() => out.push(assistant(message, &[])),

@@ -104,9 +104,9 @@ pub fn get(name: DialectName) -> &'static Dialect {
 /// The Lark grammar for a whole reply, where the reply is constrained from its first token.
 pub fn reply_grammar(name: DialectName, tools: &[ToolSpec], offer: &Offer) -> Option<String> {
     match name {
-        _ if tools.is_empty() => None,
-        DialectName::Guided => Some(guided::grammar(tools, offer)),
-        _ => offer.must_call.then(|| call_grammar(name, tools)),
+        DialectName::Guided if !tools.is_empty() => Some(guided::grammar(tools, offer)),
+        _ if offer.must_call && !tools.is_empty() => Some(call_grammar(name, tools)),
+        _ => offer.form.as_deref().map(|form| Rules::default().finish(&[grammar::pattern(form)])),
     }
 }
 

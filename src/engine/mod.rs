@@ -11,16 +11,16 @@ mod tests;
 mod tokenizer;
 mod worker;
 
+use std::sync::Arc;
 use std::sync::mpsc::{Sender, channel};
-use std::sync::{Mutex, PoisonError};
 use std::thread::JoinHandle;
 
 use anyhow::{Context, Result};
 
 use crate::config::{DialectName, Launch};
-use crate::protocol::{Cancel, Event, Model, Question, Reply, Request, Sink};
+use crate::protocol::{Event, Model, Question, Reply, Request, Sink};
 
-pub use snapshots::forget_session;
+pub use snapshots::{forget_all, forget_session};
 
 const GONE: &str = "The engine stopped unexpectedly. The session is saved: start Hestia again with --continue";
 
@@ -33,14 +33,13 @@ enum Update<T> {
 enum Job {
     Reply(Request, Sender<Update<Reply>>),
     Choose(Question, Sender<Update<Vec<f32>>>),
-    Warm(Request, Option<Question>),
+    Warm(Request, Sender<Update<()>>),
 }
 
 pub struct Engine {
     jobs: Option<Sender<Job>>,
     thread: Option<JoinHandle<()>>,
-    /// Stops the warming that is under way, if any.
-    warming: Mutex<Cancel>,
+    tokenizer: Arc<tokenizer::Tokenizer>,
     guided: bool,
     window: usize,
 }
@@ -52,23 +51,15 @@ impl Engine {
         let (started, outcome) = channel();
         let thread = std::thread::Builder::new().name("engine".into()).stack_size(16 << 20);
         let thread = thread.spawn(move || {
-            if let Err(error) = worker::run(&launch, &queue, || drop(started.send(Ok(())))) {
+            if let Err(error) = worker::run(&launch, &queue, |tokenizer| drop(started.send(Ok(tokenizer)))) {
                 drop(started.send(Err(error)));
             }
         })?;
-        outcome.recv().context(GONE)??;
-        Ok(Self { jobs: Some(jobs), thread: Some(thread), warming: Mutex::default(), guided, window })
-    }
-
-    /// Stops any warming, and gives the flag that will stop the next.
-    fn interrupt_warming(&self) -> Cancel {
-        let mut warming = self.warming.lock().unwrap_or_else(PoisonError::into_inner);
-        std::mem::take(&mut *warming).set(true);
-        warming.clone()
+        let tokenizer = outcome.recv().context(GONE)??;
+        Ok(Self { jobs: Some(jobs), thread: Some(thread), tokenizer, guided, window })
     }
 
     fn submit<T>(&self, job: impl FnOnce(Sender<Update<T>>) -> Job, sink: Sink) -> Result<T> {
-        self.interrupt_warming();
         let (sender, updates) = channel();
         self.jobs.as_ref().and_then(|jobs| jobs.send(job(sender)).ok()).context(GONE)?;
         loop {
@@ -89,6 +80,10 @@ impl Model for Engine {
         self.window
     }
 
+    fn count(&self, text: &str) -> usize {
+        self.tokenizer.encode(&self.tokenizer.defuse(text)).len()
+    }
+
     fn reply(&self, request: Request, sink: Sink) -> Result<Reply> {
         self.submit(|updates| Job::Reply(request, updates), sink)
     }
@@ -97,20 +92,14 @@ impl Model for Engine {
         self.submit(|updates| Job::Choose(question, updates), sink)
     }
 
-    fn warm(&self, request: Request, question: Option<Question>) {
-        let cancel = self.interrupt_warming();
-        let question = question.map(|question| Question { cancel: cancel.clone(), ..question });
-        // If the thread is gone, the next real request reports it.
-        if let Some(jobs) = &self.jobs {
-            drop(jobs.send(Job::Warm(Request { cancel, ..request }, question)));
-        }
+    fn warm(&self, request: Request) -> Result<()> {
+        self.submit(|updates| Job::Warm(request, updates), &mut drop)
     }
 }
 
 impl Drop for Engine {
     /// Waits while the thread saves the conversation's state.
     fn drop(&mut self) {
-        self.interrupt_warming();
         self.jobs = None;
         drop(self.thread.take().map(JoinHandle::join));
     }

@@ -45,8 +45,16 @@ fn token_bytes(tokens: &[LlamaToken]) -> Vec<u8> {
 
 /// Deletes a session's snapshots, for every model.
 pub fn forget_session(folder: &Path, session: &str) -> Result<()> {
+    delete(folder, &format!("-session-{session}.kv"))
+}
+
+pub fn forget_all(folder: &Path) -> Result<()> {
+    delete(folder, "")
+}
+
+fn delete(folder: &Path, ending: &str) -> Result<()> {
     for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
-        if entry.file_name().to_string_lossy().ends_with(&format!("-session-{session}.kv")) {
+        if entry.file_name().to_string_lossy().ends_with(ending) {
             std::fs::remove_file(entry.path())?;
         }
     }

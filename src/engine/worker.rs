@@ -23,7 +23,7 @@ use crate::protocol::{Finish, Message, PromptTooLong, Question, Reply, Request, 
 /// A conversation is saved after this long a pause, and when it is left.
 const IDLE_SAVE: Duration = Duration::from_secs(60);
 
-pub fn run(launch: &Launch, jobs: &Receiver<Job>, on_ready: impl FnOnce()) -> Result<()> {
+pub fn run(launch: &Launch, jobs: &Receiver<Job>, on_ready: impl FnOnce(Arc<Tokenizer>)) -> Result<()> {
     let tokenizer = Arc::new(Tokenizer::new(Arc::new(load::model(launch)?))?);
     let vocab = tokenizer.model.vocab();
     let [bos, eos] = [vocab.bos(), vocab.eos()].map(|token| String::from_utf8_lossy(tokenizer.piece(token)));
@@ -36,7 +36,7 @@ pub fn run(launch: &Launch, jobs: &Receiver<Job>, on_ready: impl FnOnce()) -> Re
         reader: Reader { tokenizer: &tokenizer, snapshots: Snapshots::new(launch)? },
         unsaved: None,
     };
-    on_ready();
+    on_ready(tokenizer.clone());
     loop {
         match jobs.recv_timeout(IDLE_SAVE) {
             Ok(Job::Reply(request, updates)) => {
@@ -47,8 +47,7 @@ pub fn run(launch: &Launch, jobs: &Receiver<Job>, on_ready: impl FnOnce()) -> Re
                 let choice = worker.choose(&question, &mut |event| drop(updates.send(Update::Event(event))));
                 drop(updates.send(Update::Done(choice)));
             }
-            // What fails here fails again in the turn itself, where it is reported.
-            Ok(Job::Warm(request, question)) => drop(worker.warm(&request, question.as_ref())),
+            Ok(Job::Warm(request, updates)) => drop(updates.send(Update::Done(worker.warm(&request)))),
             Err(RecvTimeoutError::Timeout) => worker.save(),
             Err(RecvTimeoutError::Disconnected) => break,
         }
@@ -70,13 +69,26 @@ struct Worker<'a> {
     unsaved: Option<String>,
 }
 
+/// The side context, which is allocated on first use.
+fn side_lane<'s, 'm>(
+    side: &'s mut Option<Lane<'m>>,
+    tokenizer: &'m Tokenizer,
+    launch: &Launch,
+) -> Result<&'s mut Lane<'m>> {
+    Ok(match side {
+        Some(lane) => lane,
+        none => none.insert(Lane::new(&tokenizer.model, launch, SIDE_CONTEXT)?),
+    })
+}
+
 impl Worker<'_> {
     fn render(&self, messages: &[Message], request: &Request) -> Result<String> {
         let (name, tokenizer) = (self.launch.dialect, self.reader.tokenizer);
         let defuse =
             |values: Vec<Value>| values.into_iter().map(|value| tokenizer.defuse_json(value)).collect::<Vec<_>>();
         let messages = defuse(dialect::for_template(name, messages, &request.tools));
-        let thinking = self.launch.thinking_tokens > 0 && name != DialectName::Guided && !request.offer.must_call;
+        let is_free = !request.offer.must_call && request.offer.form.is_none();
+        let thinking = self.launch.thinking_tokens > 0 && name != DialectName::Guided && is_free;
         self.template.render(&messages, &defuse(dialect::tools_for_template(name, &request.tools)), thinking)
     }
 
@@ -92,25 +104,31 @@ impl Worker<'_> {
     }
 
     fn read(&mut self, request: &Request, tokens: &[LlamaToken], sink: Sink) -> Result<Option<Usage>> {
-        let window = self.conversation.window;
+        let window = if request.aside { SIDE_CONTEXT as usize } else { self.conversation.window };
         let room = window - request.max_tokens.clamp(1, (window / 16).min(1024));
         ensure!(tokens.len() <= room, PromptTooLong { tokens: tokens.len(), window, room });
-        if self.unsaved != request.session {
+        if !request.aside && self.unsaved != request.session {
             self.save();
         }
         let length = |count: &usize| self.start_of(request, *count).map(|start| shared_length(&start, tokens));
         let prefixes = request.fixed.iter().map(length).collect::<Result<Vec<_>>>()?;
         let opens_turn = request.messages.last().is_some_and(|last| last.role != Role::Tool);
         let reading = Reading { tokens, prefixes: &prefixes, session: request.session.as_deref(), opens_turn };
-        self.reader.read(&mut self.conversation, &reading, &request.cancel, sink)
+        let lane = self.side.as_mut().filter(|_| request.aside).unwrap_or(&mut self.conversation);
+        self.reader.read(lane, &reading, &request.cancel, sink)
     }
 
     fn reply(&mut self, request: &Request, sink: Sink) -> Result<Reply> {
         let prompt = self.render(&request.messages, request)?;
         let tokenizer = self.reader.tokenizer;
         let matcher = self.grammars.for_reply(&request.tools, &request.offer)?;
+        if request.aside {
+            side_lane(&mut self.side, tokenizer, self.launch)?;
+        }
         let usage = self.read(request, &tokenizer.encode_prompt(&prompt), sink)?;
-        self.unsaved = request.session.clone();
+        if !request.aside {
+            self.unsaved = request.session.clone();
+        }
         let Some(usage) = usage else {
             return Ok(Reply {
                 message: Message::new(Role::Assistant, ""),
@@ -120,13 +138,11 @@ impl Worker<'_> {
         };
         let generation =
             Generation { launch: self.launch, tokenizer, grammars: &self.grammars, request, prompt: &prompt };
-        generation.run(&mut self.conversation, matcher, usage, sink)
+        let lane = self.side.as_mut().filter(|_| request.aside).unwrap_or(&mut self.conversation);
+        generation.run(lane, matcher, usage, sink)
     }
 
-    fn warm(&mut self, request: &Request, question: Option<&Question>) -> Result<()> {
-        if let Some(question) = question {
-            self.choose(question, &mut drop)?;
-        }
+    fn warm(&mut self, request: &Request) -> Result<()> {
         let tokens = self.start_of(request, request.messages.len())?;
         self.read(request, &tokens, &mut drop).map(drop)
     }
@@ -134,17 +150,14 @@ impl Worker<'_> {
     /// Each option's probability is the product of its share at every token where options part ways.
     fn choose(&mut self, question: &Question, sink: Sink) -> Result<Vec<f32>> {
         let tokenizer = self.reader.tokenizer;
-        let lane = match &mut self.side {
-            Some(lane) => lane,
-            none => none.insert(Lane::new(&tokenizer.model, self.launch, SIDE_CONTEXT)?),
-        };
+        let lane = side_lane(&mut self.side, tokenizer, self.launch)?;
         let encode = |text: String| tokenizer.encode_prompt(&tokenizer.defuse(&text));
         let spell = |option: &String| encode(format!("{}{}{option}", question.examples, question.case));
         let options: Vec<_> = question.options.iter().map(spell).collect();
         let longest = options.iter().map(Vec::len).max().unwrap_or(0);
         ensure!(
             longest <= lane.window,
-            "The routing examples are {longest} tokens long, and {} fit. Shorten prompts/routes.toml.",
+            "A side job's examples are {longest} tokens long, and {} fit. Shorten your files in prompts/.",
             lane.window
         );
         let examples = encode(question.examples.clone());

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::Machine;
+use super::{EmbedderEntry, Machine};
 use crate::config::{DialectName, Sampling};
 
 #[derive(Clone, Debug, Deserialize)]
@@ -16,6 +16,9 @@ pub struct Catalogue {
     pub sampling: Sampling,
     #[serde(rename = "model")]
     pub entries: Vec<Entry>,
+    /// The first is the default.
+    #[serde(rename = "embedder")]
+    pub embedders: Vec<EmbedderEntry>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,6 +1,7 @@
 //! Model files: the catalogue, downloads, import, quantization and the memory plan.
 
 mod catalogue;
+mod embedders;
 pub mod gguf;
 mod hub;
 mod import;
@@ -13,6 +14,7 @@ mod shelf;
 mod tests;
 
 pub use catalogue::{Catalogue, Entry};
+pub use embedders::EmbedderEntry;
 pub use hub::Hub;
 pub use import::import;
 pub use machine::Machine;

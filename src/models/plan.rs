@@ -91,14 +91,7 @@ impl Shape {
 }
 
 impl Plan {
-    /// `side_jobs` says whether a second, small context is needed beside the conversation's.
-    pub fn new(
-        header: &Header,
-        settings: &Engine,
-        machine: &Machine,
-        catalogue: &Catalogue,
-        side_jobs: bool,
-    ) -> Result<Self> {
+    pub fn new(header: &Header, settings: &Engine, machine: &Machine, catalogue: &Catalogue) -> Result<Self> {
         let fact = |key: &str, most: u64| {
             let value = header.fact(key).as_u64().filter(|n| (1..=most).contains(n)).map(|n| n as u32);
             let architecture = header.architecture();
@@ -123,15 +116,13 @@ impl Plan {
         // On a processor, small batches cost no speed and let Ctrl-C land soon.
         let batch = settings.batch.unwrap_or(if gpus.is_empty() { (32 * threads).clamp(64, 512) } else { 512 });
         let with_context = |context: u32| {
-            let windows = [u64::from(context), if side_jobs { u64::from(SIDE_CONTEXT) } else { 0 }];
+            let windows = [u64::from(context), u64::from(SIDE_CONTEXT)];
             let kv = |tokens: &u64| {
                 shape.full.saturating_mul(*tokens)
                     + shape.sliding * (*tokens).min(shape.sliding_window + u64::from(batch))
             };
             let scores = if settings.flash_attention == Some(false) { 4 * shape.heads + 4 } else { 4 };
-            let buffers = |tokens: &u64| {
-                if *tokens == 0 { 0 } else { u64::from(batch) * (shape.per_batch_token + scores * tokens) }
-            };
+            let buffers = |tokens: &u64| u64::from(batch) * (shape.per_batch_token + scores * tokens);
             let (kv_bytes, buffer_bytes) =
                 (windows.iter().map(kv).sum::<u64>(), windows.iter().map(buffers).sum::<u64>());
             // The output counts as one more layer.

@@ -48,15 +48,7 @@ impl Shelf {
             format!("{name} is not on disk, and Hestia is offline. Pull it when online, or give a GGUF file.");
         ensure!(full.exists() || !self.hub.net.offline, offline);
         let remote = if full.exists() { Vec::new() } else { self.hub.list(&source.repository)? };
-        let lock =
-            std::fs::create_dir_all(&source.folder).and_then(|()| std::fs::File::create(source.folder.join(".lock")));
-        let lock = lock.with_context(|| {
-            format!("Cannot write in {}. Set HESTIA_MODELS to another folder", self.folder.display())
-        })?;
-        if lock.try_lock().is_err() {
-            sink(Event::Notice(format!("Another Hestia is fetching {name}. Waiting for it.")));
-            lock.lock()?;
-        }
+        let _lock = self.lock(&source.folder, name, sink)?;
         if let Some(model) = source.find() {
             return Ok(model);
         }
@@ -78,6 +70,19 @@ impl Shelf {
         Ok(source.installed(path))
     }
 
+    /// Makes a model's folder, and keeps other processes from fetching into it.
+    pub(super) fn lock(&self, folder: &Path, name: &str, sink: Sink) -> Result<std::fs::File> {
+        let lock = std::fs::create_dir_all(folder).and_then(|()| std::fs::File::create(folder.join(".lock")));
+        let lock = lock.with_context(|| {
+            format!("Cannot write in {}. Set HESTIA_MODELS to another folder", self.folder.display())
+        })?;
+        if lock.try_lock().is_err() {
+            sink(Event::Notice(format!("Another Hestia is fetching {name}. Waiting for it.")));
+            lock.lock()?;
+        }
+        Ok(lock)
+    }
+
     fn pull_gguf(&self, source: &Source, remote: &[RemoteFile], sink: Sink) -> Result<PathBuf> {
         let paths: Vec<_> = remote.iter().map(|file| PathBuf::from(&file.path)).collect();
         let Some(first) = source.pick(&paths) else {
@@ -95,7 +100,7 @@ impl Shelf {
             })
         };
         let files = gguf::parts(first).iter().map(listed).collect::<Result<Vec<_>>>()?;
-        self.download(source, &files, &source.folder, 0, sink)?;
+        self.download(&source.repository, &files, &source.folder, 0, sink)?;
         Ok(source.folder.join(first.file_name().unwrap_or_default()))
     }
 
@@ -117,7 +122,7 @@ impl Shelf {
                 source.repository
             );
             let folder = source.folder.join("safetensors");
-            self.download(source, &files, &folder, weights, sink)?;
+            self.download(&source.repository, &files, &folder, weights, sink)?;
             import(&folder, &step, sink)?;
             std::fs::remove_dir_all(folder)?;
         }
@@ -134,7 +139,14 @@ impl Shelf {
     }
 
     /// Downloads `files` into `folder`, if there is room for them and `extra` bytes more.
-    fn download(&self, source: &Source, files: &[&RemoteFile], folder: &Path, extra: u64, sink: Sink) -> Result<()> {
+    pub(super) fn download(
+        &self,
+        repository: &str,
+        files: &[&RemoteFile],
+        folder: &Path,
+        extra: u64,
+        sink: Sink,
+    ) -> Result<()> {
         std::fs::create_dir_all(folder)?;
         let target = |file: &RemoteFile| folder.join(Path::new(&file.path).file_name().unwrap_or_default());
         let held = |path: PathBuf| {
@@ -146,12 +158,12 @@ impl Shelf {
         if let Some(free) = disk.map(sysinfo::Disk::available_space).filter(|free| *free < needed) {
             bail!(
                 "{} needs {} of disk, and {} is free. Free some, or set HESTIA_MODELS to another disk.",
-                source.name,
+                repository,
                 size(needed),
                 size(free)
             );
         }
-        files.iter().try_for_each(|file| self.hub.download(&source.repository, file, &target(file), sink))
+        files.iter().try_for_each(|file| self.hub.download(repository, file, &target(file), sink))
     }
 }
 

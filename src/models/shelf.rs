@@ -110,6 +110,10 @@ impl Shelf {
             !name.starts_with('@'),
             "{name} names a cloud provider, and none is configured. See `hestia model list`."
         );
+        ensure!(
+            self.catalogue.embedder(name).is_none(),
+            "{name} is an embedder, and cannot chat. Set it as memory.embedder."
+        );
         let name =
             ["https://huggingface.co/", "hf.co/"].iter().find_map(|host| name.strip_prefix(host)).unwrap_or(name);
         let (base, quant) =
@@ -179,6 +183,7 @@ impl Shelf {
         let paths = match self.file(name)? {
             Some(model) if model.path.starts_with(&self.folder) => gguf::parts(&model.path),
             Some(_) => bail!("{name} is not in Hestia's models folder, so it was left alone. Delete it yourself."),
+            None if let Some(entry) = self.catalogue.embedder(name) => entries(&self.folder.join(&entry.name)),
             None => match self.source(name)? {
                 source if source.quant.is_some() => {
                     source.find().map(|model| gguf::parts(&model.path)).unwrap_or_default()

@@ -17,8 +17,22 @@ macro_rules! built_in {
     ($($name:literal),*) => { &[$(($name, include_str!(concat!("../../prompts/", $name)))),*] };
 }
 
-const BUILT_IN: &[(&str, &str)] =
-    built_in!("system.j2", "notes.j2", "demonstrations.toml", "routes.toml", "evidence.j2", "phrases.toml");
+const BUILT_IN: &[(&str, &str)] = built_in!(
+    "system.j2",
+    "notes.j2",
+    "demonstrations.toml",
+    "routes.toml",
+    "evidence.j2",
+    "phrases.toml",
+    "summary.j2",
+    "compressed.j2",
+    "replaces.j2",
+    "lasting.j2",
+    "title.j2",
+    "review.j2",
+    "recalled.j2",
+    "answers.j2"
+);
 
 /// The template for a model file that has none of its own.
 pub const CHATML: &str = include_str!("../../prompts/chatml.j2");

@@ -1,6 +1,10 @@
-//! Finding the words of a request in a text.
+//! Finding what a request is about: in a text, and in all past messages.
 
+pub mod dates;
+pub mod history;
 mod passages;
+mod query;
+pub mod speech;
 mod terms;
 #[cfg(test)]
 mod tests;

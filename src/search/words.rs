@@ -36,6 +36,16 @@ pub fn holds(text: &str, phrases: &[String]) -> bool {
     phrases.iter().any(|phrase| text.contains(&format!(" {phrase} ")))
 }
 
+/// Whether `word` stands in `text` with no letter or digit beside it.
+pub fn has_word(text: &str, word: &str) -> bool {
+    let (text, word) = (text.to_lowercase(), word.to_lowercase());
+    let joins = |c: char| c.is_alphanumeric() && !crate::text::is_cjk(c);
+    text.match_indices(&word).any(|(at, _)| {
+        !(word.starts_with(joins) && text[..at].ends_with(joins)
+            || word.ends_with(joins) && text[at + word.len()..].starts_with(joins))
+    })
+}
+
 pub fn says(text: &str, name: &str) -> bool {
     holds(text, list(name))
 }
@@ -45,6 +55,20 @@ pub fn after_opening(text: &str, phrases: &[String]) -> Option<String> {
     let text = plain(text) + " ";
     let rests = phrases.iter().filter_map(|phrase| text.strip_prefix(&format!("{phrase} ")));
     rests.min_by_key(|rest| rest.len()).map(|rest| rest.trim_end().to_owned())
+}
+
+/// `text`, made plain, from its first word of substance on.
+pub fn substance(text: &str) -> String {
+    let mut text = plain(text);
+    while let Some(rest) = after_opening(&text, list("filler")).or_else(|| after_opening(&text, list("polite"))) {
+        text = rest;
+    }
+    text
+}
+
+/// Whether the first words of substance in `text` are one of `phrases`.
+pub fn opens_with(text: &str, phrases: &[String]) -> bool {
+    after_opening(&substance(text), phrases).is_some()
 }
 
 pub fn ends_with(text: &str, name: &str) -> bool {

@@ -1,18 +1,33 @@
 //! A profile's SQLite database.
 
+mod erase;
+mod hindsight;
+mod index;
+mod profiles;
 mod sessions;
 #[cfg(test)]
 mod tests;
+mod vectors;
+mod work;
 
 use std::path::Path;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use rusqlite::{Connection, TransactionBehavior};
+use rusqlite::{Connection, Params, Row, Transaction, TransactionBehavior};
 
 use crate::protocol::{Event, Sink};
 
-pub use sessions::{Session, Summary};
+pub use erase::Erased;
+pub use hindsight::Review;
+pub use index::{Entry, searchable};
+pub use profiles::{Profile, Subject};
+pub use sessions::{Compression, Session, Summary};
+pub use vectors::Vector;
+pub use work::{Job, Pin, PinKind};
+
+const NOT_SAVED: &str = "Cannot save to the database. If the disk is full, free some space; what was saved is safe";
 
 /// Step N takes the database from version N to N + 1. Released steps never change.
 const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql")];
@@ -21,20 +36,55 @@ const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql")];
 const SHARED_FILE_SYSTEMS: &[&str] =
     &["nfs", "cifs", "smb", "9p", "virtiofs", "vboxsf", "vmhgfs", "fuse.", "lustre", "afs"];
 
+/// The database as one user sees it. No method reaches another user's rows.
 pub struct Store {
-    db: Connection,
+    db: Mutex<Connection>,
+    user: String,
+}
+
+fn now() -> String {
+    crate::text::stamp(jiff::Timestamp::now())
+}
+
+fn select<T>(db: &Connection, sql: &str, values: impl Params, map: impl Fn(&Row) -> Result<T>) -> Result<Vec<T>> {
+    db.prepare_cached(sql)?.query_and_then(values, map)?.collect()
+}
+
+fn first<T: rusqlite::types::FromSql>(row: &Row) -> Result<T> {
+    Ok(row.get(0)?)
 }
 
 impl Store {
-    pub fn open(path: &Path, sink: Sink) -> Result<Self> {
+    pub fn open(path: &Path, user: &str, sink: Sink) -> Result<Self> {
         let folder = path.parent().context("The database has no folder")?;
         crate::config::private_folder(folder)?;
-        Self::open_on(path, &file_system(&folder.canonicalize()?), sink).with_context(|| {
+        let db = Self::connect(path, &file_system(&folder.canonicalize()?), sink).with_context(|| {
             format!("Cannot open {}. Check the free disk space; if the file is damaged, move it aside", path.display())
-        })
+        })?;
+        Ok(Self { db: Mutex::new(db), user: user.to_owned() })
     }
 
-    fn open_on(path: &Path, file_system: &str, sink: Sink) -> Result<Self> {
+    fn db(&self) -> std::sync::MutexGuard<'_, Connection> {
+        self.db.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn write<T>(&self, change: impl FnOnce(&Transaction) -> Result<T>) -> Result<T> {
+        let attempt = || {
+            let mut db = self.db();
+            let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let value = change(&transaction)?;
+            transaction.commit()?;
+            anyhow::Ok(value)
+        };
+        attempt().context(NOT_SAVED)
+    }
+
+    /// Runs one statement, and gives the number of rows that it changed.
+    fn execute(&self, sql: &str, values: impl Params) -> Result<usize> {
+        self.write(|db| Ok(db.execute(sql, values)?))
+    }
+
+    fn connect(path: &Path, file_system: &str, sink: Sink) -> Result<Connection> {
         // Two processes that change the journal mode at once fail without waiting, so take turns.
         let turn = std::fs::File::create(path.with_extension("lock"))?;
         turn.lock()?;
@@ -50,7 +100,7 @@ impl Store {
             sink(Event::Notice(format!("The home folder is on {file_system}, so sessions use a rollback journal.")));
         }
         db.pragma_update(None, "journal_mode", if shared { "DELETE" } else { "WAL" })?;
-        db.execute_batch("PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;")?;
+        db.execute_batch("PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON; PRAGMA cache_size = -32000;")?;
         let version: u32 = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
         ensure!(version as usize <= MIGRATIONS.len(), "a newer Hestia wrote it (format {version}); upgrade Hestia");
         for (step, sql) in (1u32..).zip(MIGRATIONS).skip(version as usize) {
@@ -59,7 +109,8 @@ impl Store {
             transaction.pragma_update(None, "user_version", step)?;
             transaction.commit()?;
         }
-        Ok(Self { db })
+        db.set_prepared_statement_cache_capacity(64);
+        Ok(db)
     }
 }
 

@@ -1,28 +1,47 @@
 //! Sessions and their messages.
 
-use anyhow::{Context, Result, bail};
-use rusqlite::{Transaction, TransactionBehavior};
-use serde::Serialize;
+use anyhow::{Result, bail};
+use rusqlite::{Connection, Row};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::Store;
+use super::{Store, first, index, now, select};
 use crate::protocol::Message;
 use crate::text;
-
-const NOT_SAVED: &str = "Cannot save the conversation. If the disk is full, free some space; earlier messages are safe";
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Session {
     pub id: String,
     pub title: String,
+    pub summary: String,
     pub workspace: String,
     pub model: String,
     #[serde(skip)]
     pub notes: String,
     #[serde(skip)]
-    pub out_of_view: usize,
+    pub compression: Compression,
+    /// The id of the last message that a reflection has looked at.
+    #[serde(skip)]
+    pub reflected: i64,
     pub started_at: String,
     pub messages: Vec<Message>,
+}
+
+/// What stands for a session's leading messages in the model's context. It is stored as JSON.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Compression {
+    /// How many messages it stands for.
+    pub upto: usize,
+    /// The summary's own turn, and then what is left of those messages.
+    pub messages: Vec<Message>,
+    pub summary: String,
+    pub actions: String,
+    /// Each with its rank. The lowest are the last to go.
+    pub entities: Vec<(f32, String)>,
+    pub times: usize,
+    /// Tokens before the latest compression, after its rules, and in the end.
+    pub tokens: [usize; 3],
 }
 
 impl Session {
@@ -30,29 +49,58 @@ impl Session {
     pub fn begin(workspace: String, model: String, notes: String) -> Self {
         Self { id: text::random_id(8), workspace, model, notes, started_at: now(), ..Self::default() }
     }
+
+    /// The conversation as the model sees it.
+    pub fn context(&self) -> Vec<Message> {
+        [&self.compression.messages, self.messages.get(self.compression.upto..).unwrap_or_default()].concat()
+    }
 }
 
 #[derive(Debug, Serialize)]
 pub struct Summary {
     pub id: String,
     pub title: String,
+    pub summary: String,
     pub messages: u32,
     pub workspace: String,
+    pub started_at: String,
     pub updated_at: String,
 }
 
-fn now() -> String {
-    format!("{:.3}", jiff::Timestamp::now())
+/// A message from the columns id, role, content and details.
+pub(super) fn message(row: &Row) -> Result<Message> {
+    let role = serde_json::from_value(row.get::<_, String>(1)?.into())?;
+    Ok(Message { id: row.get(0)?, role, content: row.get(2)?, ..serde_json::from_str(row.get_ref(3)?.as_str()?)? })
+}
+
+/// The values of the columns role and details.
+pub(super) fn columns(message: &Message) -> (String, String) {
+    let mut details = json!(message);
+    let role = details["role"].as_str().unwrap_or_default().to_owned();
+    if let Value::Object(fields) = &mut details {
+        fields.retain(|key, _| !["id", "role", "content"].contains(&key.as_str()));
+    }
+    (role, details.to_string())
 }
 
 impl Store {
-    fn write(&self, change: impl FnOnce(&Transaction) -> Result<()>) -> Result<()> {
-        let attempt = || {
-            let transaction = Transaction::new_unchecked(&self.db, TransactionBehavior::Immediate)?;
-            change(&transaction)?;
-            anyhow::Ok(transaction.commit()?)
-        };
-        attempt().context(NOT_SAVED)
+    pub(super) fn touch(&self, db: &Connection, session: &Session, time: &str) -> Result<()> {
+        let Session { id, title, summary, workspace, model, notes, started_at, .. } = session;
+        db.prepare_cached(
+            "INSERT INTO sessions (id, user, title, summary, workspace, model, notes, started_at, updated_at)
+             VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9)
+             ON CONFLICT (id) DO UPDATE SET title = iif(title = '', ?3, title), model = ?6, updated_at = ?9",
+        )?
+        .execute((id, &self.user, title, summary, workspace, model, notes, started_at, time))?;
+        Ok(())
+    }
+
+    fn insert(&self, db: &Connection, session: &str, message: &Message, time: &str) -> Result<i64> {
+        let (role, details) = columns(message);
+        let sql = "INSERT INTO messages (session, role, content, details, created_at) VALUES (?, ?, ?, ?, ?)";
+        let id = db.prepare_cached(sql)?.insert((session, role, &message.content, details, time))?;
+        index::add(db, &self.user, id, message)?;
+        Ok(id)
     }
 
     /// Commits a message, then adds it to `session`.
@@ -60,103 +108,93 @@ impl Store {
         if session.title.is_empty() {
             session.title = text::one_line(&message.content, 60);
         }
-        let Value::Object(mut details) = json!(message) else { bail!("A message is not an object") };
-        let role = details.shift_remove("role").unwrap_or_default();
-        details.shift_remove("content");
-        self.write(|db| {
-            db.execute(
-                "INSERT INTO sessions (id, title, workspace, model, notes, started_at, updated_at)
-                 VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT (id) DO UPDATE SET model = ?4, updated_at = ?7",
-                (
-                    &session.id,
-                    &session.title,
-                    &session.workspace,
-                    &session.model,
-                    &session.notes,
-                    &session.started_at,
-                    now(),
-                ),
-            )?;
-            db.execute(
-                "INSERT INTO messages (session, role, content, details, created_at) VALUES (?, ?, ?, ?, ?)",
-                (&session.id, role.as_str(), &message.content, json!(details).to_string(), now()),
-            )?;
-            Ok(())
+        let id = self.write(|db| {
+            self.touch(db, session, &now())?;
+            self.insert(db, &session.id, &message, &now())
         })?;
-        session.messages.push(message);
+        session.messages.push(Message { id, ..message });
         Ok(())
     }
 
-    /// Removes every message after the first `keep`.
-    pub fn truncate(&self, session: &mut Session, keep: usize) -> Result<()> {
-        let sql = "DELETE FROM messages WHERE id IN
-                   (SELECT id FROM messages WHERE session = ? ORDER BY id LIMIT -1 OFFSET ?)";
-        self.write(|db| Ok(db.execute(sql, (&session.id, keep as i64)).map(drop)?))?;
-        session.messages.truncate(keep);
-        self.hide(session, session.out_of_view.min(keep))
+    /// Stores whole sessions, but for those whose id or digest is known. Gives each one's id, and whether it is new.
+    pub fn import(&self, sessions: &[(Session, String)]) -> Result<Vec<(String, bool)>> {
+        let one = |db: &Connection, session: &Session, digest: &str| {
+            let sql = "SELECT id FROM sessions WHERE user = ?1 AND digest = ?2 OR user = ?1 AND id = ?3";
+            if let Some(id) = select(db, sql, (&self.user, digest, &session.id), first)?.pop() {
+                return Ok((id, false));
+            }
+            self.touch(db, session, &session.started_at)?;
+            db.execute("UPDATE sessions SET digest = ? WHERE id = ?", (digest, &session.id))?;
+            db.execute("INSERT INTO jobs (session, message) VALUES (?, 0)", [&session.id])?;
+            for message in &session.messages {
+                self.insert(db, &session.id, message, &session.started_at)?;
+            }
+            Ok((session.id.clone(), true))
+        };
+        self.write(|db| sessions.iter().map(|(session, digest)| one(db, session, digest)).collect())
     }
 
-    /// Takes the first `count` messages out of the model's view. They stay stored.
-    pub fn hide(&self, session: &mut Session, count: usize) -> Result<()> {
-        let sql = "UPDATE sessions SET out_of_view = ? WHERE id = ?";
-        self.write(|db| Ok(db.execute(sql, (count as i64, &session.id)).map(drop)?))?;
-        session.out_of_view = count;
+    /// Removes the messages from the one at `index` on.
+    pub fn truncate(&self, session: &mut Session, index: usize) -> Result<()> {
+        let Some(from) = session.messages.get(index).map(|message| message.id) else { return Ok(()) };
+        let mut compression = session.compression.clone();
+        compression.upto = compression.upto.min(index);
+        compression.messages.retain(|message| message.id < from);
+        self.write(|db| {
+            let sql = "DELETE FROM messages WHERE session = ? AND id >= ? RETURNING id";
+            index::remove(db, &select(db, sql, (&session.id, from), first)?)?;
+            save_compression(db, &session.id, &compression)
+        })?;
+        session.messages.truncate(index);
+        session.compression = compression;
         Ok(())
+    }
+
+    pub fn compress(&self, session: &mut Session, compression: Compression) -> Result<()> {
+        self.write(|db| save_compression(db, &session.id, &compression))?;
+        session.compression = compression;
+        Ok(())
+    }
+
+    /// Stores a session's title, its summary and how far it has been reflected on.
+    pub fn describe(&self, session: &Session) -> Result<()> {
+        let sql = "UPDATE sessions SET title = ?, summary = ?, reflected = ? WHERE id = ?";
+        self.execute(sql, (&session.title, &session.summary, session.reflected, &session.id)).map(drop)
     }
 
     /// Every session, the most recently used first.
     pub fn sessions(&self) -> Result<Vec<Summary>> {
-        let mut query = self.db.prepare(
-            "SELECT id, title, (SELECT count(*) FROM messages WHERE session = sessions.id), workspace, updated_at
-             FROM sessions ORDER BY updated_at DESC",
-        )?;
-        let rows = query.query_map([], |row| {
-            Ok(Summary {
-                id: row.get(0)?,
-                title: row.get(1)?,
-                messages: row.get(2)?,
-                workspace: row.get(3)?,
-                updated_at: row.get(4)?,
-            })
-        })?;
-        Ok(rows.collect::<Result<_, _>>()?)
+        let sql = "SELECT id, title, summary, (SELECT count(*) FROM messages WHERE session = sessions.id), workspace,
+                   started_at, updated_at FROM sessions WHERE user = ? ORDER BY updated_at DESC, rowid DESC";
+        select(&self.db(), sql, [&self.user], |row| {
+            let (id, title, summary, messages, workspace, started_at, updated_at) = row.try_into()?;
+            Ok(Summary { id, title, summary, messages, workspace, started_at, updated_at })
+        })
     }
 
     /// The session whose id is, or alone begins with, `id`.
     pub fn session(&self, id: &str) -> Result<Session> {
-        let mut query = self.db.prepare(
-            "SELECT id, title, workspace, model, notes, out_of_view, started_at FROM sessions
-             WHERE ?1 <> '' AND substr(id, 1, length(?1)) = ?1 LIMIT 2",
-        )?;
-        let rows = query.query_map([id], |row| {
-            Ok(Session {
-                id: row.get(0)?,
-                title: row.get(1)?,
-                workspace: row.get(2)?,
-                model: row.get(3)?,
-                notes: row.get(4)?,
-                out_of_view: row.get::<_, u32>(5)? as usize,
-                started_at: row.get(6)?,
-                messages: Vec::new(),
-            })
+        let db = self.db();
+        let sql = "SELECT id, title, summary, workspace, model, notes, reflected, started_at, compression FROM sessions
+                   WHERE ?1 <> '' AND id >= ?1 AND id < ?1 || '~' AND +user = ?2 LIMIT 2";
+        let mut found = select(&db, sql, (id, &self.user), |row| {
+            let (id, title, summary, workspace, model, notes, reflected, started_at) = row.try_into()?;
+            let (compression, messages) = (serde_json::from_str(row.get_ref(8)?.as_str()?)?, Vec::new());
+            Ok(Session { id, title, summary, workspace, model, notes, compression, reflected, started_at, messages })
         })?;
-        let mut found = rows.collect::<Result<Vec<_>, _>>()?;
         let Some(mut session) = found.pop() else {
             bail!("There is no session {id}. `hestia session list` shows them.")
         };
         if !found.is_empty() {
             bail!("More than one session begins with {id}. Give more of the id.");
         }
-        let mut query = self.db.prepare("SELECT role, content, details FROM messages WHERE session = ? ORDER BY id")?;
-        for row in query.query_map([&session.id], |row| <(String, String, String)>::try_from(row))? {
-            let (role, content, details) = row?;
-            let role = serde_json::from_value(role.into())?;
-            session.messages.push(Message { role, content, ..serde_json::from_str(&details)? });
-        }
+        let sql = "SELECT id, role, content, details FROM messages WHERE session = ? ORDER BY id";
+        session.messages = select(&db, sql, [&session.id], message)?;
         Ok(session)
     }
+}
 
-    pub fn delete(&self, id: &str) -> Result<()> {
-        self.write(|db| Ok(db.execute("DELETE FROM sessions WHERE id = ?", [id]).map(drop)?))
-    }
+pub(super) fn save_compression(db: &Connection, session: &str, compression: &Compression) -> Result<()> {
+    db.execute("UPDATE sessions SET compression = ? WHERE id = ?", (json!(compression).to_string(), session))?;
+    Ok(())
 }

@@ -5,7 +5,7 @@ use crate::protocol::{Message, Outcome, Role, ToolCall};
 use crate::testing::{assert_has, failure};
 
 fn open(folder: &TempDir) -> Result<Store> {
-    Store::open(&folder.path().join("state.db"), &mut drop)
+    Store::open(&folder.path().join("state.db"), "", &mut drop)
 }
 
 fn begin() -> Session {
@@ -24,7 +24,9 @@ fn a_session_comes_back_whole() {
     ];
     messages.iter().for_each(|message| open(&folder).unwrap().append(&mut session, message.clone()).unwrap());
     let store = open(&folder).unwrap();
-    assert_eq!(store.session(&session.id[..4]).unwrap().messages, messages);
+    let stored = store.session(&session.id[..4]).unwrap().messages;
+    assert_eq!(stored, session.messages);
+    assert_eq!(stored.into_iter().map(|message| Message { id: 0, ..message }).collect::<Vec<_>>(), messages);
     store.truncate(&mut session, 1).unwrap();
     assert_eq!(store.sessions().unwrap()[0].messages, 1);
     store.delete(&session.id).unwrap();
@@ -36,7 +38,7 @@ fn a_full_disk_is_named_and_loses_nothing() {
     let (folder, mut session) = (TempDir::new().unwrap(), begin());
     let store = open(&folder).unwrap();
     store.append(&mut session, Message::new(Role::User, "kept")).unwrap();
-    store.db.pragma_update(None, "max_page_count", 1).unwrap();
+    store.db().pragma_update(None, "max_page_count", 1).unwrap();
     assert_has(&failure(store.append(&mut session, Message::new(Role::User, "x".repeat(100_000)))), "disk is full");
     assert_eq!(store.session(&session.id).unwrap().messages, session.messages);
     assert_eq!(session.messages.len(), 1);
@@ -46,8 +48,8 @@ fn a_full_disk_is_named_and_loses_nothing() {
 fn a_network_file_system_gets_a_rollback_journal_and_a_notice() {
     for (kind, journal, notices) in [("nfs4", "delete", 1), ("virtiofs", "delete", 1), ("ext4", "wal", 0)] {
         let (folder, mut seen) = (TempDir::new().unwrap(), 0);
-        let store = Store::open_on(&folder.path().join("state.db"), kind, &mut |_| seen += 1).unwrap();
-        let mode: String = store.db.pragma_query_value(None, "journal_mode", |row| row.get(0)).unwrap();
+        let db = Store::connect(&folder.path().join("state.db"), kind, &mut |_| seen += 1).unwrap();
+        let mode: String = db.pragma_query_value(None, "journal_mode", |row| row.get(0)).unwrap();
         assert_eq!((mode.as_str(), seen), (journal, notices));
     }
 }
@@ -55,7 +57,7 @@ fn a_network_file_system_gets_a_rollback_journal_and_a_notice() {
 #[test]
 fn a_newer_or_damaged_database_is_refused_and_left_alone() {
     let folder = TempDir::new().unwrap();
-    open(&folder).unwrap().db.pragma_update(None, "user_version", 99).unwrap();
+    open(&folder).unwrap().db().pragma_update(None, "user_version", 99).unwrap();
     assert_has(&failure(open(&folder)), "upgrade Hestia");
     let junk = "not a database".repeat(100);
     std::fs::write(folder.path().join("state.db"), &junk).unwrap();

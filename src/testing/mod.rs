@@ -12,13 +12,15 @@ use tempfile::TempDir;
 
 use crate::app::App;
 use crate::config::{Launch, Paths};
+use crate::embed::MiniLm;
+use crate::memory::Memory;
 use crate::models::Machine;
 use crate::sandbox::{Limits, Workspace};
 use crate::tools::Desk;
 
 /// An app on an empty home, with the user's own models folder.
 pub fn app(home: &Path) -> App {
-    let paths = Paths { home: home.into(), profile: home.into(), ..Paths::from_env(None).unwrap() };
+    let paths = Paths { home: home.into(), profile: home.into(), ..Paths::from_env(None, None).unwrap() };
     App::open(paths, false).unwrap()
 }
 
@@ -32,6 +34,18 @@ pub fn small_model() -> &'static Path {
             .path
     });
     &PATH
+}
+
+/// all-MiniLM-L6-v2, fetched if need be.
+pub fn embedder() -> MiniLm {
+    app(TempDir::new().unwrap().path()).embedder(true, &mut drop).unwrap()
+}
+
+/// A user's memory in a home, searched by keywords only.
+pub fn memory(home: &Path, user: &str) -> Memory {
+    let mut app = app(home);
+    app.paths.user = user.into();
+    app.records(&mut drop).unwrap()
 }
 
 /// llama.cpp's threads spin while they wait, so engines that share cores crawl. Tests take turns.
@@ -58,6 +72,7 @@ impl Folder {
         let limits = Limits { time: Duration::from_secs(30), confined: true };
         let desk = Arc::new(Desk {
             workspace: Workspace::new(&work, &home).unwrap(),
+            memory: memory(&home, ""),
             saved: home.join("results"),
             limits,
             result_bytes: 2000,

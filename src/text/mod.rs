@@ -72,6 +72,21 @@ pub fn number(value: f64) -> String {
     text.trim_end_matches('0').trim_end_matches('.').to_owned()
 }
 
+/// Whether a character is of a script that has no spaces between words, or whose words take endings freely.
+pub fn is_cjk(c: char) -> bool {
+    c.is_alphanumeric() && matches!(c, '\u{2e80}'..='\u{d7ff}' | '\u{f900}'..='\u{faff}' | '\u{20000}'..='\u{3ffff}')
+}
+
+/// The local date of a stored time.
+pub fn day(stamp: &str) -> Option<jiff::civil::Date> {
+    Some(stamp.parse::<jiff::Timestamp>().ok()?.to_zoned_datetime(jiff::tz::TimeZone::system()).date())
+}
+
+/// A time as it is stored. Such texts sort as their times do.
+pub fn stamp(time: jiff::Timestamp) -> String {
+    format!("{time:.3}")
+}
+
 /// The candidate that `word` is most likely a misspelling of.
 pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let likeness = |other: &str| strsim::normalized_damerau_levenshtein(&word.to_lowercase(), &other.to_lowercase());

@@ -1,4 +1,4 @@
-//! What every tool works with: the workspace, and long texts put by under a `saved:` name.
+//! What every tool works with: the workspace, memory, and long texts put by under a `saved:` name.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::text_file::TextFile;
 use crate::config::private_folder;
+use crate::memory::Memory;
 use crate::sandbox::{Limits, Workspace};
 use crate::{search, text};
 
@@ -17,6 +18,7 @@ const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
 
 pub struct Desk {
     pub workspace: Workspace,
+    pub memory: Memory,
     pub saved: PathBuf,
     pub limits: Limits,
     /// The most that one result puts before the model.

@@ -6,6 +6,7 @@ mod edit;
 mod files;
 mod grounding;
 mod lines;
+mod memory;
 mod query;
 mod read;
 mod rewrites;
@@ -125,6 +126,7 @@ const TOOLSETS: &[(&str, bool, &[Entry])] = {
         ),
         ("tables", false, &[entry::<query::QueryCsv>()]),
         ("math", true, &[entry::<calculate::Calculate>()]),
+        ("memory", true, &[entry::<memory::Note>(), entry::<memory::Recall>(), entry::<memory::Todo>()]),
         ("terminal", true, &[entry::<terminal::Terminal>()]),
     ]
 };
@@ -148,6 +150,7 @@ pub fn enabled(desk: &Arc<Desk>, settings: &config::Tools, guided: bool) -> Vec<
         has(&settings.toolsets, name).unwrap_or(guided || *general || settings.allow.is_some())
     });
     sets.flat_map(|set| set.2)
+        .filter(|(name, _)| desk.memory.settings.enabled || !["memory", "recall"].contains(name))
         .filter(|(name, _)| has(&settings.allow, name).unwrap_or(true))
         .map(|(_, make)| make(desk))
         .collect()

@@ -227,7 +227,7 @@ fn toolsets_and_the_allow_list_choose_the_tools() {
     };
     assert_eq!(
         names(&config::Tools::default()),
-        "read_file list_files search_files write_file edit_file calculate terminal"
+        "read_file list_files search_files write_file edit_file calculate memory recall todo terminal"
     );
     let mut settings = config::Tools {
         toolsets: Some(vec!["read".into()]),

@@ -6,8 +6,9 @@ use super::look::{self, Guess, Named};
 use super::route::{Route, Router, Shows};
 use super::stages::Stage;
 use crate::agent::{Agent, Ask, last_request};
-use crate::protocol::{Event, Message, Role, Scene, Sink};
-use crate::search::{self, Term, words};
+use crate::memory::Bearing;
+use crate::protocol::{Event, Message, Scene, Sink};
+use crate::search::{self, Term, speech, words};
 use crate::text::{count, head, one_line};
 use crate::tools::is_script;
 
@@ -47,10 +48,21 @@ struct Clues<'a> {
     /// Whether the user has spoken of it themselves, so that the answer may be in the conversation.
     said_before: bool,
     has_payload: bool,
+    /// Whether it is a short question such as "what's my blood type?", which only the user can have answered.
+    asks_own_thing: bool,
+    /// How many of the terms are in what memory has brought up, if it has brought up anything.
+    remembered: Option<usize>,
 }
 
 impl<'a> Clues<'a> {
-    fn gather(agent: &'a Agent, router: &Router, history: &[Message], text: &str, piped: Option<&'a String>) -> Self {
+    fn gather(
+        agent: &'a Agent,
+        router: &Router,
+        history: &[Message],
+        text: &str,
+        piped: Option<&'a String>,
+        bearing: &Bearing,
+    ) -> Self {
         let desk = &agent.desk;
         let listing = desk.workspace.list(desk.workspace.root()).files;
         let answer = history.last().map_or("", |last| head(&last.content, 1000));
@@ -69,14 +81,22 @@ impl<'a> Clues<'a> {
         };
         let elliptical = !earlier.is_empty() && router.is_elliptical(text);
         let is_told = |message: &Message| {
-            message.role == Role::User
+            let has_term = |sentence: &&str| terms.iter().any(|term| term.is_in(sentence));
+            message.is_request()
                 && message.files.is_empty()
-                && terms.iter().any(|term| term.is_in(&message.content))
+                && speech::told_sentences(&message.content).iter().any(has_term)
         };
+        let project = bearing.project.iter().map(|project| format!("{} {}", project.intention, project.context));
+        let recalled: Vec<_> = bearing.facts.iter().map(|fact| fact.key.clone()).chain(project).collect();
+        let is_recalled = |term: &&Term| recalled.iter().any(|text| term.is_in(text));
         Self {
+            remembered: (!recalled.is_empty()).then(|| terms.iter().filter(is_recalled).count()),
             points_back: !recent.is_empty() && (elliptical || words::says(instruction, "pointing")) && !guess.by_name,
             personal: words::says(instruction, "personal"),
-            said_before: history.iter().any(is_told),
+            said_before: recalled.is_empty() && history.iter().any(is_told),
+            asks_own_thing: speech::asks_own(text)
+                && terms.len() <= 3
+                && words::plain(text).split(' ').take(3).any(|word| ["my", "our"].contains(&word)),
             has_payload: !payload.is_empty(),
             agent,
             listing,
@@ -114,14 +134,30 @@ impl<'a> Clues<'a> {
     fn odds(&self, route: &Route) -> f32 {
         let has_file = !self.named.files.is_empty() || self.piped.is_some();
         match route.label.as_str() {
+            "recall" | "forget" | "plan" if self.has_path() || self.agent.tool(&route.tools.concat()).is_none() => 0.0,
             _ if route.changes && self.piped.is_some() && !self.has_path() => 0.0,
             "chat" | "list" if has_file => 0.02,
+            "chat" if self.asks_own_thing => 0.02,
             "chat" if self.has_path() || self.is_strong() || self.points_back && !self.has_payload => 0.3,
             "search" if has_file => 0.2,
             // An edit has no use for a second name that is no file yet.
             "change" if has_file && !self.named.missing.is_empty() && !self.is_in_files(&self.named.missing) => 0.02,
             _ => 1.0,
         }
+    }
+
+    /// Whether a message only tells something, about no file.
+    fn is_remark(&self, text: &str) -> bool {
+        let (told, instructions) = (speech::told(text), speech::instructions(text));
+        let is_said =
+            |sentence: &&str| instructions.contains(sentence) || told.facts.iter().any(|fact| sentence.contains(fact));
+        let is_aside = |sentence: &&str| speech::tells(sentence) && !instructions.is_empty();
+        let only = told.only
+            || !instructions.is_empty()
+                && speech::sentences(text).iter().all(|sentence| is_said(sentence) || is_aside(sentence));
+        let goes_on = self.points_back && !self.personal
+            || self.guess.files.first().is_some_and(|name| self.recent.contains(name));
+        only && (told.explicit || !self.has_path() && self.piped.is_none() && !goes_on)
     }
 
     fn route(&self, router: &Router, ask: &Ask, sink: Sink) -> Result<Vec<(String, Route)>> {
@@ -158,6 +194,14 @@ impl<'a> Clues<'a> {
         let is_likely = changes || self.personal || self.guess.by_name || 2 * self.guess.covers > self.terms.len();
         let files = match () {
             () if !self.named.files.is_empty() || self.piped.is_some() => &self.named.files[..],
+            () if only(&["recall", "forget", "plan"]) => &[],
+            () if !changes
+                && self
+                    .remembered
+                    .is_some_and(|covers| covers > self.guess.covers || !self.is_strong() && !self.points_back) =>
+            {
+                &[]
+            }
             () if only(&["list"]) || only(&["chat"]) && !self.is_strong() => &[],
             () if self.points_back && (self.named.missing.is_empty() || changes) => &self.recent,
             () if !self.named.missing.is_empty() && !needs_source => &[],
@@ -207,12 +251,16 @@ impl Brief {
         history: &[Message],
         ask: &Ask,
         piped: Option<&String>,
+        bearing: &Bearing,
         sink: Sink,
     ) -> Result<Self> {
-        let clues = Clues::gather(agent, router, history, &ask.text, piped);
+        let clues = Clues::gather(agent, router, history, &ask.text, piped, bearing);
+        if clues.is_remark(&ask.text) {
+            return Ok(Self { parts: Vec::new(), files: Vec::new(), missing: Vec::new(), means_files: false });
+        }
         let routed = clues.route(router, ask, sink)?;
         let files = clues.files(&routed.iter().map(|(_, route)| route).collect::<Vec<_>>());
-        let is_chat = routed.iter().all(|(_, route)| route.label == "chat");
+        let is_chat = routed.iter().all(|(_, route)| route.is_any(&["chat", "recall", "forget", "plan"]));
         if clues.guess.unread > 0 && !clues.is_strong() && !is_chat {
             let unread = count(clues.guess.unread, "file");
             sink(Event::Notice(format!(

@@ -1,11 +1,10 @@
 //! Telling whether files hold what a question asks. Shown a nearby value, a small model gives that instead.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::json;
 
-use super::attach::Shown;
 use crate::agent::{Agent, Ask};
-use crate::protocol::{Question, Sink};
+use crate::protocol::Sink;
 use crate::search::{self, Term, words};
 use crate::text::one_line;
 use crate::tools::Table;
@@ -54,7 +53,7 @@ pub fn lacking(
     agent: &Agent,
     ask: &Ask,
     files: &[(String, String)],
-    shown: &[Shown],
+    shown: &[&str],
     sink: Sink,
 ) -> Result<Vec<String>> {
     let question = words::instruction_and_payload(&ask.text).0;
@@ -68,7 +67,7 @@ pub fn lacking(
     let absent: Vec<_> = absent.into_iter().map(|term| term.word).collect();
     let lines: Vec<_> = shown
         .iter()
-        .flat_map(|file| file.text.lines())
+        .flat_map(|text| text.lines())
         .filter(|line| line.contains(char::is_alphanumeric))
         .map(|line| one_line(line, 200))
         .collect();
@@ -78,17 +77,11 @@ pub fn lacking(
     if lines.len() > MAX_LINES {
         return Ok(Vec::new());
     }
-    let text = agent
-        .prompts
-        .render("evidence.j2", json!({ "text": lines.join("\n"), "question": one_line(question, 200) }))?;
-    let (examples, case) = text.split_once("---").context("prompts/evidence.j2 needs a line of three dashes")?;
+    let values = json!({ "text": lines.join("\n"), "question": one_line(question, 200) });
     // A line's first word stands for it, so that the choice takes one step.
     let openings = lines.iter().filter_map(|line| line.split(' ').next()).map(|word| format!(" {word}\n"));
     let options = super::look::distinct([" none\n".to_owned()].into_iter().chain(openings));
-    let shares = agent.model.choose(
-        Question { examples: examples.to_owned(), case: case.to_owned(), options, cancel: ask.cancel.clone() },
-        sink,
-    )?;
+    let none = agent.aside(&ask.cancel).choose("evidence.j2", values, options, sink)?;
     let is_open = words::after_opening(question, words::list("open_question")).is_some();
     let are_tables = files.iter().all(|(name, _)| Table::is_named_as_one(name));
     let doubt = match () {
@@ -97,5 +90,5 @@ pub fn lacking(
         () if is_open && present.len() > absent.len() => DOUBT_OF_WORDING,
         () => DOUBT,
     };
-    Ok(if shares[0] > doubt { absent } else { Vec::new() })
+    Ok(if none > doubt { absent } else { Vec::new() })
 }

@@ -5,6 +5,7 @@ mod attach;
 mod brief;
 mod evidence;
 mod look;
+mod remind;
 mod route;
 mod stages;
 
@@ -12,7 +13,9 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::{Agent, Ask};
-use crate::protocol::{CallShape, Cancel, Event, Message, Offer, Outcome, Question, Role, Scene, Sink, Step};
+use crate::memory::Bearing;
+use crate::protocol::{CallShape, Cancel, Event, Message, Offer, Outcome, Role, Scene, Sink, Step};
+use crate::search::speech::{self, Told};
 use crate::search::{self, words};
 use crate::store::Session;
 use crate::text::one_line;
@@ -26,12 +29,16 @@ use stages::Stages;
 const SENTENCE: &str = r"[^a-z\s](?s:.*)";
 /// With the facts in view, one that starts with "I" is about to say that it could not find them, or only that it did.
 const FINDING: &str = r"[^a-zI\s](?s:.*)";
+/// With the user's own words in view, it is about to repeat them as its own, with "My", "Our" or "We".
+const RECALLING: &str = r"[^a-zIMOW\s](?s:.*)";
 
 /// Files' names, each with its text.
 type Texts = Vec<(String, String)>;
 
 pub struct Guide<'a> {
     agent: &'a Agent,
+    /// What memory is to keep of the message.
+    pub told: Told<'a>,
     stages: Stages,
     /// Calls that the model may make of its own accord, once, before it answers.
     optional: Vec<CallShape>,
@@ -39,8 +46,8 @@ pub struct Guide<'a> {
     opening: Option<&'static str>,
     /// Whether a change that is not made is worth telling the user of.
     means_files: bool,
-    /// Whether what was attached answers the question.
-    has_evidence: bool,
+    /// The form of the answer, where what was attached answers the question.
+    form: Option<&'static str>,
     /// A script whose output is asked for. A question runs nothing, so the answer is a guess.
     unrun: Option<String>,
 }
@@ -52,22 +59,29 @@ fn figure(steps: &[Step]) -> Option<&str> {
     (computes && step.outcome == Outcome::Ok && !step.result.contains('\n')).then_some(&step.result)
 }
 
-pub fn warming_question(agent: &Agent) -> Result<Option<Question>> {
-    Ok(if agent.is_guided() { Some(Router::load(&agent.prompts)?.question("hello", &Cancel::default())) } else { None })
+/// Has the routing examples read.
+pub fn warm(agent: &Agent, cancel: &Cancel) -> Result<()> {
+    if agent.is_guided() {
+        agent.model.choose(Router::load(&agent.prompts)?.question("hello", cancel), &mut drop)?;
+    }
+    Ok(())
 }
 
 impl<'a> Guide<'a> {
     /// Gives the guide for a turn, and the user's message with what is attached to it.
-    pub fn open(agent: &'a Agent, session: &Session, ask: &Ask, sink: Sink) -> Result<(Self, Message)> {
+    pub fn open(agent: &'a Agent, session: &Session, ask: &'a Ask, sink: Sink) -> Result<(Self, Message)> {
         let mut guide = Self {
             agent,
+            told: speech::told(&ask.text),
             stages: Stages::default(),
             optional: Vec::new(),
             opening: None,
             means_files: false,
-            has_evidence: false,
+            form: None,
             unrun: None,
         };
+        let history = session.context();
+        let mut bearing = remind::bearing(agent, &history, ask, sink);
         let piped = ask.piped.as_deref().map(|text| agent.desk.save(text)).transpose()?;
         let mut message = Message::new(Role::User, &ask.text);
         let mut blocks = Vec::new();
@@ -76,10 +90,11 @@ impl<'a> Guide<'a> {
             blocks.push(agent.prompts.phrase("date", json!({ "now": now }))?);
         }
         if agent.is_guided() {
-            let (router, history) = (Router::load(&agent.prompts)?, &session.messages[session.out_of_view..]);
-            let brief = Brief::new(agent, &router, history, ask, piped.as_ref(), sink)?;
+            let router = Router::load(&agent.prompts)?;
+            remind::check(agent, &mut bearing, ask, sink)?;
+            let brief = Brief::new(agent, &router, &history, ask, piped.as_ref(), &bearing, sink)?;
             guide.stages.waiting = brief.stages(&router, &ask.text)?.into();
-            blocks.extend(guide.prepare(&brief, history, ask, sink)?);
+            blocks.extend(guide.prepare(&brief, &history, &mut bearing, ask, sink)?);
             message.files = brief.missing.iter().filter(|_| brief.changes()).chain(&brief.files).cloned().collect();
         } else {
             let listing = if ask.text.contains('@') {
@@ -94,6 +109,16 @@ impl<'a> Guide<'a> {
             let (files, causes) = guide.read(&message.files)?;
             blocks.extend(causes.into_iter().chain(guide.announce(&guide.show(&files, ask, Shows::All), sink)?));
         }
+        // What is said of a file, such as "I've bought the eggs", is that file's business.
+        if !guide.told.explicit && !message.files.is_empty() {
+            guide.told.facts.clear();
+        }
+        if guide.told.explicit && !agent.model.guided() {
+            blocks.push(agent.prompts.phrase("remembering", json!({}))?);
+        }
+        blocks.push(remind::render(agent, &bearing, sink)?);
+        blocks.push(remind::standing(agent, session, &history)?.join("\n"));
+        blocks.retain(|block| !block.is_empty());
         message.attached = blocks.join("\n\n");
         Ok((guide, message))
     }
@@ -133,7 +158,14 @@ impl<'a> Guide<'a> {
     }
 
     /// Works out what to attach, and how the answer has to begin.
-    fn prepare(&mut self, brief: &Brief, history: &[Message], ask: &Ask, sink: Sink) -> Result<Vec<String>> {
+    fn prepare(
+        &mut self,
+        brief: &Brief,
+        history: &[Message],
+        bearing: &mut Bearing,
+        ask: &Ask,
+        sink: Sink,
+    ) -> Result<Vec<String>> {
         let agent = self.agent;
         let acts = self.stages.waiting.front().is_some_and(|stage| !stage.shapes(agent, &[]).is_empty());
         let question = words::instruction_and_payload(&ask.text).0;
@@ -141,6 +173,10 @@ impl<'a> Guide<'a> {
         self.means_files = brief.means_files;
         self.unrun =
             brief.files.iter().find(|name| is_script(name) && !acts && words::says(question, "output")).cloned();
+        // A small model that is changing a file copies into it whatever is in view.
+        if brief.changes() && !brief.files.is_empty() {
+            bearing.facts.clear();
+        }
         let shows = match brief.shows() {
             Shows::Nothing if acts => return Ok(Vec::new()),
             shows => shows.max(Shows::Passages),
@@ -156,15 +192,26 @@ impl<'a> Guide<'a> {
         shown.extend(self.show(&others, ask, shows));
         let looks_up = !acts && shows == Shows::Passages && ask.piped.is_none() && notes.is_empty();
         let asks_fact = looks_up && brief.means_files;
-        let lacking = if asks_fact { evidence::lacking(agent, ask, &files, &shown, sink)? } else { Vec::new() };
+        let is_named = brief.parts.iter().any(|part| part.scene.named);
+        let is_recalled = !is_named && (!bearing.facts.is_empty() || bearing.project.is_some());
+        let texts: Vec<_> = shown.iter().map(|file| file.text.as_str()).collect();
+        let lacking =
+            if asks_fact && !is_recalled { evidence::lacking(agent, ask, &files, &texts, sink)? } else { Vec::new() };
         if !lacking.is_empty() {
             let names = if files.len() > 2 { &[][..] } else { &brief.files };
             notes.push(agent.prompts.phrase("unmentioned", json!({ "files": names, "words": lacking }))?);
             shown.clear();
         }
-        self.has_evidence = looks_up && !brief.changes() && !shown.is_empty();
+        self.form = match () {
+            () if !bearing.facts.is_empty() && shown.is_empty() && speech::asks_own(question) => Some(RECALLING),
+            () => (looks_up && !brief.changes() && !shown.is_empty()).then_some(FINDING),
+        };
         if !acts && shown.is_empty() && !notes.is_empty() {
-            self.opening = Some(if files.len() < brief.files.len() { "not_read" } else { "not_found" });
+            self.opening = Some(match () {
+                () if files.len() < brief.files.len() => "not_read",
+                () if brief.missing.is_empty() && !is_named => "unknown",
+                () => "not_found",
+            });
         }
         for file in shown.iter_mut().filter(|file| file.extent == Extent::Whole) {
             if file
@@ -209,7 +256,7 @@ impl<'a> Guide<'a> {
         let opening =
             opening.map(|phrase| self.agent.prompts.phrase(phrase, json!({}))).transpose()?.unwrap_or_default();
         let form = match steps {
-            [] if self.has_evidence => Some(FINDING.to_owned()),
+            [] if let Some(form) = self.form => Some(form.to_owned()),
             _ if figure(steps).is_some() => Some(FINDING.to_owned()),
             _ => (self.means_files || !steps.is_empty()).then(|| SENTENCE.to_owned()),
         };

@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer};
 
 use crate::prompt::Prompts;
 use crate::protocol::{Cancel, Model, Question, Sink};
-use crate::search::words;
+use crate::search::words::{self, opens_with};
 use crate::text::{head, one_line};
 
 /// How much a route's odds grow for a cue, and for a verb that opens the request.
@@ -41,6 +41,7 @@ pub struct Route {
     verbs: Vec<String>,
     #[serde(default, deserialize_with = "phrases")]
     cues: Vec<String>,
+    #[serde(default)]
     examples: Vec<String>,
 }
 
@@ -52,17 +53,6 @@ fn phrases<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> 
 pub struct Router {
     heading: String,
     route: Vec<Route>,
-}
-
-/// Whether the first words of substance in `text` are one of `phrases`.
-fn opens_with(text: &str, phrases: &[String]) -> bool {
-    let mut text = words::plain(text);
-    while let Some(rest) = words::after_opening(&text, words::list("filler"))
-        .or_else(|| words::after_opening(&text, words::list("polite")))
-    {
-        text = rest;
-    }
-    words::after_opening(&text, phrases).is_some()
 }
 
 /// The stretches of `text` between the places where a new request could begin, each with its offset.
@@ -163,6 +153,11 @@ impl Router {
         starts.windows(2).map(|pair| trim(&text[pair[0]..pair[1]])).collect()
     }
 
+    /// The routes that the model chooses among.
+    fn labelled(&self) -> impl Iterator<Item = &Route> {
+        self.route.iter().filter(|route| !route.examples.is_empty())
+    }
+
     pub fn question(&self, text: &str, cancel: &Cancel) -> Question {
         let mut examples: Vec<_> = self
             .route
@@ -175,7 +170,7 @@ impl Router {
         Question {
             examples: format!("{}\n\n{lines}", self.heading),
             case: format!("{} =>", one_line(text, 200)),
-            options: self.route.iter().map(|route| format!(" {}\n", route.label)).collect(),
+            options: self.labelled().map(|route| format!(" {}\n", route.label)).collect(),
             cancel: cancel.clone(),
         }
     }
@@ -190,8 +185,13 @@ impl Router {
         sink: Sink,
     ) -> Result<&Route> {
         let instruction = head(words::instruction_and_payload(text).0, WEIGHED_BYTES);
-        let shares = model.choose(self.question(text, cancel), sink)?;
         let only_asks = self.only_asks(instruction);
+        let is_allowed = |route: &Route| !(route.changes && (only_asks || odds(route) == 0.0));
+        let is_worded = |route: &&Route| route.examples.is_empty() && route.is_cued(instruction) && odds(route) > 0.0;
+        if let Some(route) = self.route.iter().filter(is_worded).find(|route| is_allowed(route)) {
+            return Ok(route);
+        }
+        let shares = model.choose(self.question(text, cancel), sink)?;
         let score = |route: &Route, share: f32| {
             let wording = match (route.is_ordered(instruction), words::holds(instruction, &route.cues)) {
                 (true, true) => 2.0 * VERB_ODDS,
@@ -202,9 +202,9 @@ impl Router {
             };
             share * wording * odds(route)
         };
-        let allowed =
-            self.route.iter().zip(shares).filter(|(route, _)| !(route.changes && (only_asks || odds(route) == 0.0)));
-        allowed
+        self.labelled()
+            .zip(shares)
+            .filter(|(route, _)| is_allowed(route))
             .map(|(route, share)| (score(route, share), route))
             .max_by(|a, b| a.0.total_cmp(&b.0))
             .map(|(_, route)| route)

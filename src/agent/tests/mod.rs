@@ -1,6 +1,8 @@
 //! The agent with a scripted model.
 
+mod compression;
 mod guided;
+mod memory;
 mod turns;
 
 use std::cell::RefCell;
@@ -17,8 +19,10 @@ struct Script {
     seen: Vec<Request>,
     /// In the guided dialect, the option that the model all but insists on.
     favourite: Option<&'static str>,
-    /// The most messages that fit in the window.
-    room: Option<usize>,
+    /// The option that it picks in other side jobs.
+    verdict: &'static str,
+    window: Option<usize>,
+    fails_at_forms: bool,
 }
 
 impl Model for Rc<RefCell<Script>> {
@@ -27,25 +31,29 @@ impl Model for Rc<RefCell<Script>> {
     }
 
     fn window(&self) -> usize {
-        8192
+        self.borrow().window.unwrap_or(8192)
+    }
+
+    fn count(&self, text: &str) -> usize {
+        text.len().div_ceil(4)
     }
 
     fn reply(&self, request: Request, _: Sink) -> Result<Reply> {
+        let (tokens, window) = (crate::context::tokens(self, &request.messages), self.window());
+        anyhow::ensure!(tokens < window, PromptTooLong { tokens, window, room: window });
         let mut script = self.borrow_mut();
-        anyhow::ensure!(
-            script.room.is_none_or(|room| request.messages.len() <= room),
-            PromptTooLong { tokens: 9, window: 8, room: 7 }
-        );
+        if let Some(form) = request.offer.form.as_ref().filter(|form| form.contains(": ")) {
+            anyhow::ensure!(!script.fails_at_forms, "out of order");
+            let labels = form.split(r"}\n").map(|field| field.split(':').next().unwrap());
+            return Ok(says(&labels.map(|label| format!("{label}: some {label}\n")).collect::<String>()));
+        }
         script.seen.push(request);
         Ok(script.replies.pop_front().unwrap_or_else(|| says("Done.")))
     }
 
     fn choose(&self, question: Question, _: Sink) -> Result<Vec<f32>> {
-        Ok(question
-            .options
-            .iter()
-            .map(|option| if Some(option.trim()) == self.borrow().favourite { 0.99 } else { 0.001 })
-            .collect())
+        let picked = [self.borrow().favourite.unwrap_or(""), self.borrow().verdict];
+        Ok(question.options.iter().map(|option| if picked.contains(&option.trim()) { 0.99 } else { 0.001 }).collect())
     }
 }
 
@@ -101,7 +109,9 @@ impl Rig {
             tools: crate::tools::enabled(&folder.desk, &config::Tools::default(), favourite.is_some()),
             desk: folder.desk.clone(),
             prompts: Prompts::load(&home).unwrap(),
-            store: Store::open(&home.join("state.db"), &mut drop).unwrap(),
+            store: folder.desk.memory.store.clone(),
+            compression: config::Compression::default(),
+            summariser: None,
             budget: config::Agent::default(),
             approvals: ApprovalMode::Interactive,
         };
@@ -112,6 +122,16 @@ impl Rig {
     fn turn(&mut self, text: &str, replies: impl IntoIterator<Item = Reply>) -> Turn {
         self.script.replace(Script { replies: replies.into_iter().collect(), seen: Vec::new(), ..self.script.take() });
         self.agent.turn(&mut self.session, &Ask { text: text.into(), ..Ask::default() }, &mut self.person)
+    }
+
+    fn new_session(&mut self) {
+        let notes = self.agent.notes(&self.folder.root.path().join("home"), &mut drop).unwrap();
+        self.session = Session::begin(String::new(), String::new(), notes);
+    }
+
+    /// All that the model was shown in the last turn's first request.
+    fn prompt(&self) -> String {
+        self.seen(0).messages.iter().map(|message| message.for_model() + "\n").collect()
     }
 
     /// One of the last turn's requests.

@@ -25,7 +25,7 @@ fn the_prompt_only_grows_at_its_end() {
     for favourite in [None, Some("find")] {
         let mut rig = Rig::new(&[("AGENTS.md", "Be terse."), ("a.txt", "one")], favourite);
         std::fs::write(rig.folder.root.path().join("home/SOUL.md"), "You are a pirate.").unwrap();
-        rig.session.notes = rig.agent.notes(&rig.folder.root.path().join("home")).unwrap();
+        rig.new_session();
         rig.turn("what is in @a.txt today?", []);
         let first = rig.seen(0);
         let fixed: String = first.messages[..*first.fixed.last().unwrap()].iter().map(Message::for_model).collect();
@@ -100,23 +100,8 @@ fn after_a_crash_finished_results_stay_and_the_open_call_is_unknown() {
     }
     rig.session = rig.agent.store.session(&rig.session.id).unwrap();
     rig.turn("and?", []);
-    assert!(rig.session.messages[2] == finished && !rig.folder.path("a.txt").exists());
+    assert!(rig.session.messages[2].content == finished.content && !rig.folder.path("a.txt").exists());
     assert_has(&rig.session.messages[3].content, "unknown whether it took effect");
-}
-
-#[test]
-fn a_full_window_hides_old_turns_aloud_and_keeps_them() {
-    let mut rig = Rig::new(&[], None);
-    rig.script.borrow_mut().room = Some(7);
-    for text in ["one", "two", "three", "four"] {
-        assert_eq!(rig.turn(text, []).stop, Stop::Done);
-    }
-    assert_eq!((rig.seen(0).messages[0].role, rig.seen(0).messages[1].content.as_str()), (Role::System, "three"));
-    assert_has(&rig.person.notices[0], "no longer sees the first 2 turns");
-    assert_eq!(rig.agent.store.session(&rig.session.id).unwrap().messages.len(), 8);
-    rig.script.borrow_mut().room = Some(1);
-    assert!(rig.turn("too long", []).error.unwrap().is::<PromptTooLong>());
-    assert_eq!(rig.session.messages.len(), 8);
 }
 
 /// A read that ends only once two of its kind are running.

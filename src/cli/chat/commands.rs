@@ -6,18 +6,23 @@ use anyhow::{Context, Result, bail};
 
 use super::{Chat, NO_MODEL};
 use crate::agent::last_request;
-use crate::cli::{Output, model, session, table};
+use crate::cli::{Output, memory, model, session, table};
+use crate::context::tokens;
 use crate::models::Machine;
 use crate::protocol::Channel;
-use crate::store::Session;
+use crate::store::{Pin, PinKind, Session};
 use crate::text::{self, count};
 
-pub const COMMANDS: [(&str, &str); 7] = [
+pub const COMMANDS: [(&str, &str); 11] = [
     ("/help", "Show this list"),
     ("/new", "Start a new session"),
     ("/resume", "List sessions, or with an id, go on with one"),
     ("/model", "List models, or with a name, change to one"),
     ("/context", "Show what fills the model's window"),
+    ("/compress", "Compress the conversation now"),
+    ("/pin", "List the pins, or with a text, pin a decision"),
+    ("/unpin", "Remove the pins that hold a text"),
+    ("/memory", "Show the notes"),
     ("/retry", "Answer the last message again"),
     ("/quit", "Leave (or Ctrl-D)"),
 ];
@@ -54,7 +59,10 @@ impl Chat {
                     .collect::<Vec<_>>(),
             )),
             ("/new", _) => {
-                self.session = self.app.new_session(self.agent()?, &self.session.model)?;
+                self.leave();
+                let agent = self.agent.as_ref().context(NO_MODEL)?;
+                self.session =
+                    self.app.new_session(agent, &self.session.model, &mut |event| self.screen.show(event))?;
                 self.usage.clear();
                 self.notice("Started a new session.".into());
             }
@@ -71,6 +79,9 @@ impl Chat {
             }
             ("/model", name) => self.change_model(name)?,
             ("/context", _) => print(self.context()?),
+            ("/compress", _) => self.compress()?,
+            ("/pin" | "/unpin", text) => self.pin(text, command == "/pin")?,
+            ("/memory", _) => print(memory::show(&self.agent()?.desk.memory)?.text),
             ("/retry", _) => self.retry()?,
             _ => match text::closest(command, COMMANDS.map(|(name, _)| name)) {
                 Some(near) => bail!("There is no command {command}. Did you mean {near}?"),
@@ -90,7 +101,7 @@ impl Chat {
         let last = session::transcript(&messages[last_request(messages).unwrap_or(0)..]);
         self.notice(format!("Going on with “{title}” ({}).{elsewhere}", count(messages.len(), "message")));
         print(last);
-        self.agent()?.warm(&self.session)
+        Ok(())
     }
 
     fn change_model(&mut self, name: &str) -> Result<()> {
@@ -103,31 +114,71 @@ impl Chat {
         self.agent = Some(self.app.agent(launch, sink)?);
         self.session.model = name;
         self.usage.clear();
-        self.agent()?.warm(&self.session)
+        Ok(())
     }
 
     fn context(&self) -> Result<String> {
-        let (window, session) = (self.agent()?.model.window(), &self.session);
-        let Some(first) = self.usage.first() else {
-            return Ok(format!("The window is {window} tokens. Ask something, and this shows how it is used."));
-        };
-        let in_view = &session.messages[session.out_of_view..];
-        let files: BTreeSet<_> = in_view.iter().flat_map(|message| message.files.iter().map(String::as_str)).collect();
+        let (agent, session) = (self.agent()?, &self.session);
+        let (window, context, compression) = (agent.model.window(), session.context(), &session.compression);
+        let (fixed, said) = (agent.fixed_tokens(session)?, tokens(agent.model.as_ref(), &context));
+        let files: BTreeSet<_> = context.iter().flat_map(|message| message.files.iter().map(String::as_str)).collect();
+        let last = self.usage.first().map(|first| {
+            format!("{} tokens from the cache, {} read", first.cached_tokens, first.prompt_tokens - first.cached_tokens)
+        });
+        let times = (compression.times > 0).then(|| {
+            format!("{}; the last had {}", count(compression.times, "time"), session::compression(compression.tokens))
+        });
+        let in_view = context.iter().filter(|message| message.id > 0).count();
         let rows = [
-            ("Used", format!("{} of {window} tokens ({}%)", self.tokens_used(), 100 * self.tokens_used() / window)),
-            (
-                "Last turn",
-                format!(
-                    "{} tokens from the cache, {} read",
-                    first.cached_tokens,
-                    first.prompt_tokens - first.cached_tokens
-                ),
-            ),
-            ("Messages", format!("{} in view, {} out of view", in_view.len(), session.out_of_view)),
-            ("Notes", format!("{} of SOUL.md and AGENTS.md", text::size(session.notes.len() as u64))),
-            ("Files", if files.is_empty() { "none".into() } else { Vec::from_iter(files).join(", ") }),
+            ("Used", format!("about {} of {window} tokens ({}%)", fixed + said, 100 * (fixed + said) / window)),
+            ("Fixed", format!("{fixed} tokens of instructions, examples and notes")),
+            ("Conversation", format!("{said} tokens, compressed from {} on", agent.compressor(session)?.limit())),
+            ("Messages", format!("{in_view} of {} in view", session.messages.len())),
+            ("Last turn", last.unwrap_or_default()),
+            ("Compressed", times.unwrap_or_default()),
+            ("Summary", compression.summary.clone()),
+            ("Files", Vec::from_iter(files).join(", ")),
         ];
-        Ok(table(&rows.map(|(key, value)| vec![key.to_owned(), value])))
+        Ok(table(
+            &rows
+                .into_iter()
+                .filter(|(_, value)| !value.is_empty())
+                .map(|(key, value)| vec![key.to_owned(), value])
+                .collect::<Vec<_>>(),
+        ))
+    }
+
+    fn compress(&mut self) -> Result<()> {
+        let agent = self.agent.as_ref().context(NO_MODEL)?;
+        let _claim = self.app.claim(&agent.store, &mut self.session)?;
+        self.screen.busy("Compressing");
+        let times = self.session.compression.times;
+        let tokens = agent.compress(&mut self.session, true, &self.cancel, &mut |event| self.screen.show(event))?;
+        self.screen.settle();
+        let notes = self.session.compression.messages.first().filter(|_| self.session.compression.times > times);
+        print(notes.map_or_else(|| session::compression(tokens), |notes| notes.content.clone()));
+        Ok(())
+    }
+
+    fn pin(&self, text: &str, adds: bool) -> Result<()> {
+        let (store, id) = (&self.agent()?.store, &self.session.id);
+        if adds && !text.is_empty() {
+            store.keep(&self.session)?;
+            store.pin(
+                id,
+                &Pin { kind: PinKind::Decision, text: text.split_whitespace().collect::<Vec<_>>().join(" ") },
+            )?;
+        }
+        for pin in store.pins(id)?.iter().filter(|pin| !adds && !text.is_empty() && pin.text.contains(text)) {
+            store.unpin(id, &pin.text)?;
+        }
+        let pins: String = store.pins(id)?.iter().map(|pin| format!("{pin}\n")).collect();
+        print(if pins.is_empty() {
+            "Nothing is pinned. /pin TEXT keeps a decision in the model's view.".into()
+        } else {
+            pins
+        });
+        Ok(())
     }
 
     fn retry(&mut self) -> Result<()> {

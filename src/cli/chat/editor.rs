@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::io::IsTerminal;
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -23,11 +23,11 @@ const MENU: &str = "completions";
 pub struct Editor(Option<Reedline>);
 
 impl Editor {
-    pub fn new(profile: &Path, desk: Arc<Desk>) -> Result<Self> {
+    pub fn new(path: PathBuf, desk: Arc<Desk>) -> Result<Self> {
         if !std::io::stdin().is_terminal() || !std::io::stdout().is_terminal() {
             return Ok(Self(None));
         }
-        let path = profile.join("history.txt");
+        path.parent().map(crate::config::private_folder).transpose()?;
         let history = FileBackedHistory::with_file(HISTORY_LINES, path.clone())
             .with_context(|| format!("Cannot read {}. Delete it", path.display()))?;
         let mut keys = reedline::default_emacs_keybindings();

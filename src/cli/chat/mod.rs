@@ -4,6 +4,8 @@ mod commands;
 mod editor;
 
 use std::process::ExitCode;
+use std::sync::mpsc::channel;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
@@ -11,11 +13,14 @@ use super::screen::Screen;
 use super::{Overrides, on_interrupt, report};
 use crate::agent::{Agent, Ask};
 use crate::app::App;
+use crate::context::Cancelled;
 use crate::protocol::{Cancel, Channel, Event, Usage};
 use crate::store::Session;
 use editor::Editor;
 
 const NO_MODEL: &str = "No model is loaded. Choose one with /model NAME";
+/// Background work starts once no line has come for this long.
+const PAUSE: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args, Default)]
 pub struct Options {
@@ -53,15 +58,12 @@ pub fn run(mut app: App, options: &Options) -> Result<ExitCode> {
     screen.busy("Loading the model");
     let agent = app.agent(launch, &mut |event| screen.show(event))?;
     screen.settle();
-    let mut editor = Editor::new(&app.paths.profile, agent.desk.clone())?;
-    let session = app.new_session(&agent, &model)?;
+    let mut editor = Editor::new(app.paths.typed(), agent.desk.clone())?;
+    let session = app.new_session(&agent, &model, &mut |event| screen.show(event))?;
     let mut chat = Chat { app, agent: Some(agent), session, screen, cancel: on_interrupt()?, usage: Vec::new() };
     chat.notice(format!("Working in {}. /help lists the commands; Ctrl-D leaves.", chat.session.workspace));
-    match resumed {
-        Some(session) => chat.take_up(session)?,
-        None => chat.agent()?.warm(&chat.session)?,
-    }
-    while let Some(line) = editor.read()? {
+    resumed.map(|session| chat.take_up(session)).transpose()?;
+    while let Some(line) = chat.next_line(&mut editor)? {
         chat.cancel.set(false);
         let done = match commands::parse(line.trim()) {
             Some(("/quit" | "/exit", _)) => break,
@@ -72,6 +74,7 @@ pub fn run(mut app: App, options: &Options) -> Result<ExitCode> {
         chat.screen.settle();
         done.unwrap_or_else(|error| report(&error));
     }
+    chat.leave();
     if !chat.session.messages.is_empty() {
         chat.notice(format!("To go on: hestia chat --session {}", chat.session.id));
     }
@@ -85,6 +88,42 @@ impl Chat {
 
     fn notice(&mut self, text: String) {
         self.screen.show(Event::Notice(text));
+    }
+
+    /// Waits for the user, and meanwhile lets the agent use the pause. What it has to say comes after the line.
+    fn next_line(&mut self, editor: &mut Editor) -> Result<Option<String>> {
+        let (typed, (sender, lines), mut notices) = (Cancel::default(), channel(), Vec::new());
+        let line = std::thread::scope(|scope| {
+            scope.spawn(|| {
+                let line = editor.read();
+                typed.set(true);
+                sender.send(line)
+            });
+            if let Ok(line) = lines.recv_timeout(PAUSE) {
+                return Ok(line);
+            }
+            if let Some(agent) = &self.agent {
+                let sink = &mut |event| notices.extend(matches!(event, Event::Notice(_)).then_some(event));
+                // A session that another Hestia is answering in is left alone.
+                let claim = self.app.claim(&agent.store, &mut self.session);
+                let done = claim.map_or(Ok(()), |_claim| agent.make_room(&mut self.session, &typed, sink));
+                let done = done.and_then(|()| agent.idle(&mut self.session, &typed, sink));
+                let done = done.or_else(|error| if error.is::<Cancelled>() { Ok(()) } else { Err(error) });
+                notices.extend(done.err().map(|error| Event::Notice(format!("Background work failed: {error:#}"))));
+            }
+            lines.recv()
+        });
+        notices.into_iter().for_each(|notice| self.screen.show(notice));
+        line?
+    }
+
+    /// Reflects on the session that is being left. If that is stopped, it stays in the queue.
+    fn leave(&mut self) {
+        self.cancel.set(false);
+        let Some(agent) = &self.agent else { return };
+        let done = agent.reflect(&mut self.session, true, &self.cancel, &mut |event| self.screen.show(event));
+        self.screen.settle();
+        done.err().filter(|error| !error.is::<Cancelled>()).iter().for_each(report);
     }
 
     fn say(&mut self, text: String, temperature: Option<f32>) -> Result<()> {

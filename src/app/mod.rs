@@ -1,12 +1,14 @@
 //! Wires one profile together.
 
+mod memory;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::agent::Agent;
-use crate::config::{Config, DialectName, Launch, Paths};
+use crate::agent::{Agent, Loader};
+use crate::config::{Config, Launch, Paths};
 use crate::engine::Engine;
 use crate::models::gguf::Header;
 use crate::models::{Catalogue, Hub, Installed, Machine, Plan, Shelf};
@@ -27,7 +29,7 @@ pub struct App {
 impl App {
     pub fn open(paths: Paths, offline: bool) -> Result<Self> {
         let config = Config::load(&paths.config())?;
-        tools::check(&config.tools).with_context(|| format!("{} needs correcting", paths.config().display()))?;
+        Self::check(&config).with_context(|| format!("{} needs correcting", paths.config().display()))?;
         let shelf = Shelf {
             folder: paths.models.clone(),
             catalogue: Catalogue::built_in()?,
@@ -36,8 +38,14 @@ impl App {
         Ok(Self { paths, config, shelf })
     }
 
+    /// Refuses settings that name a tool or an embedder which does not exist.
+    pub fn check(config: &Config) -> Result<()> {
+        Catalogue::built_in()?.chosen_embedder(config.memory.embedder.as_deref())?;
+        tools::check(&config.tools)
+    }
+
     pub fn store(&self, sink: Sink) -> Result<Store> {
-        Store::open(&self.paths.database(), sink)
+        Store::open(&self.paths.database(), &self.paths.user, sink)
     }
 
     /// How a model would be run here.
@@ -48,7 +56,7 @@ impl App {
             .dialect
             .or(model.entry.as_ref().map(|entry| entry.dialect))
             .unwrap_or_else(|| dialect::detect(&template));
-        let plan = Plan::new(&header, settings, machine, catalogue, dialect == DialectName::Guided);
+        let plan = Plan::new(&header, settings, machine, catalogue);
         let mut plan = plan.with_context(|| format!("Cannot run {}", model.path.display()))?;
         plan.warnings.extend(
             header
@@ -76,7 +84,11 @@ impl App {
     pub fn choose(&self, name: Option<&str>, sink: Sink) -> Result<(String, Launch)> {
         crate::llama::check_processor()?;
         let name = name.or(self.config.model.as_deref());
+        let on_disk = self.shelf.all().len();
         let model = self.shelf.obtain(name, &Machine::detect()?, sink)?;
+        if self.shelf.all().len() > on_disk {
+            self.complete(&model, sink);
+        }
         let (plan, launch) = self.plan(&model, &Machine::detect()?)?;
         ensure!(
             plan.fits,
@@ -96,8 +108,9 @@ impl App {
 
     /// An agent whose workspace is the current folder.
     pub fn agent(&self, launch: Launch, sink: Sink) -> Result<Agent> {
-        let (config, prompts, store) =
-            (&self.config, Prompts::load(&self.paths.profile.join("prompts"))?, self.store(sink)?);
+        let (config, prompts) = (&self.config, Prompts::load(&self.paths.profile.join("prompts"))?);
+        let memory = if config.memory.enabled { self.memory(false, sink)? } else { self.records(sink)? };
+        let store = memory.store.clone();
         let workspace = Workspace::new(
             &std::env::current_dir().context("The current folder is gone. Change to another")?,
             &self.paths.home,
@@ -105,6 +118,7 @@ impl App {
         let model = Engine::start(launch)?;
         let desk = Arc::new(Desk {
             workspace,
+            memory,
             saved: self.paths.results(),
             limits: Limits { time: Duration::from_secs(config.tools.timeout_seconds), confined: config.tools.sandbox },
             // About an eighth of the window.
@@ -117,16 +131,29 @@ impl App {
             desk,
             prompts,
             store,
+            compression: config.compression.clone(),
+            summariser: config.compression.model.clone().map(|name| self.loader(name)),
             budget: config.agent.clone(),
             approvals: config.approvals.mode,
         })
     }
 
-    pub fn new_session(&self, agent: &Agent, model: &str) -> Result<Session> {
+    fn loader(&self, name: String) -> Loader {
+        let (paths, offline) = (self.paths.clone(), self.shelf.hub.net.offline);
+        Box::new(move |sink| {
+            let mut app = Self::open(paths.clone(), offline)?;
+            // It only ever works in its side context.
+            app.config.engine.context = Some(256);
+            let model = app.shelf.pull(&name, &Machine::detect()?, sink)?;
+            Ok(Box::new(Engine::start(app.choose(Some(&model.name), &mut drop)?.1)?))
+        })
+    }
+
+    pub fn new_session(&self, agent: &Agent, model: &str, sink: Sink) -> Result<Session> {
         Ok(Session::begin(
             agent.desk.workspace.root().display().to_string(),
             model.to_owned(),
-            agent.notes(&self.paths.profile)?,
+            agent.notes(&self.paths.profile, sink)?,
         ))
     }
 

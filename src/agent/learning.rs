@@ -1,0 +1,95 @@
+//! What memory gets from a turn, and the work that is done while the user types.
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::{Agent, guide, last_request};
+use crate::context::Aside;
+use crate::memory::{Fact, Present};
+use crate::protocol::{Cancel, Event, Request, Sink, Step};
+use crate::search::speech::Told;
+use crate::store::Session;
+use crate::text::one_line;
+
+/// How many of the user's latest messages can support a note.
+const SUPPORTING: usize = 10;
+/// The most jobs that one pause takes from the queue, so that an idle chat falls quiet.
+const JOBS_A_PAUSE: usize = 4;
+const READMES: [&str; 5] = ["README.md", "README", "README.txt", "README.rst", "readme.md"];
+
+impl Agent {
+    pub fn aside<'a>(&'a self, cancel: &'a Cancel) -> Aside<'a> {
+        Aside { model: self.model.as_ref(), prompts: &self.prompts, cancel }
+    }
+
+    /// Stores what the latest message tells. If that fails, gives the note that the answer has to carry.
+    pub(super) fn listen(&self, session: &Session, told: &Told, cancel: &Cancel, sink: Sink) -> Result<Option<String>> {
+        let memory = &self.desk.memory;
+        let mut requests: Vec<_> =
+            session.messages.iter().rev().filter(|message| message.is_request()).take(SUPPORTING).cloned().collect();
+        requests.reverse();
+        *memory.present() = Present { session: session.id.clone(), requests };
+        let (Some(source), workspace) = (session.messages.last(), self.desk.workspace.root().display().to_string())
+        else {
+            return Ok(None);
+        };
+        let learn = |text: &&str| {
+            anyhow::ensure!(memory.settings.enabled, "memory.enabled is false");
+            let fact = Fact { text, source, workspace: &workspace, time: "", noted: told.explicit };
+            let replaced = memory.learn(&fact, self.aside(cancel), sink)?;
+            if told.explicit || replaced.is_some() {
+                let replaced =
+                    replaced.map(|old| format!(" (in place of: {})", one_line(&old, 100))).unwrap_or_default();
+                sink(Event::Notice(format!("Remembered: {}{replaced}", one_line(text, 100))));
+            }
+            Ok(())
+        };
+        let learned = told.facts.iter().filter(|_| told.explicit || memory.settings.enabled).try_for_each(learn);
+        learned
+            .err()
+            .map(|error| self.prompts.phrase("not_remembered", json!({ "cause": format!("{error:#}") })))
+            .transpose()
+    }
+
+    /// Queues the work that a finished turn leaves, and takes note of the project that it was in.
+    pub(super) fn look_back(&self, session: &Session, steps: &[Step]) -> Result<()> {
+        let memory = &self.desk.memory;
+        let Some(request) = last_request(&session.messages).filter(|_| memory.settings.enabled) else { return Ok(()) };
+        let request = &session.messages[request];
+        self.store.queue(&session.id, None)?;
+        let acts = |step: &Step| {
+            !["memory", "todo"].contains(&step.call.name.as_str())
+                && self.tool(&step.call.name).is_some_and(|tool| !tool.read_only())
+        };
+        if steps.iter().any(acts) {
+            self.store.queue(&session.id, Some(request.id))?;
+        }
+        let root = self.desk.workspace.root();
+        let readme = READMES.iter().filter(|name| root.join(name).is_file()).find_map(|name| self.desk.read(name).ok());
+        readme.filter(|_| !self.tools.is_empty()).map_or(Ok(()), |readme| memory.visit(root, &readme, request))
+    }
+
+    /// Notes what the session has told since the last reflection: if one is due, or at its end.
+    pub fn reflect(&self, session: &mut Session, ends: bool, cancel: &Cancel, sink: Sink) -> Result<()> {
+        let memory = &self.desk.memory;
+        if memory.is_reflection_due(session) || ends && memory.settings.enabled {
+            memory.reflect(session, self.aside(cancel), sink)?;
+        }
+        Ok(())
+    }
+
+    /// Uses a pause to read what the next turn will start with, and then to work through the queue.
+    /// It gives way within one batch once `cancel` is set.
+    pub fn idle(&self, session: &mut Session, cancel: &Cancel, sink: Sink) -> Result<()> {
+        let memory = &self.desk.memory;
+        guide::warm(self, cancel)?;
+        self.model.warm(self.conversation(session, Request { cancel: cancel.clone(), ..Request::default() })?)?;
+        self.reflect(session, false, cancel, sink)?;
+        memory.index(usize::MAX, cancel, sink)?;
+        let jobs = self.store.jobs()?.into_iter().filter(|job| job.request.is_some() || job.session != session.id);
+        for job in jobs.take(JOBS_A_PAUSE).take_while(|_| memory.settings.enabled && !cancel.is_set()) {
+            memory.work(&job, self.aside(cancel), sink)?;
+        }
+        guide::warm(self, cancel)
+    }
+}

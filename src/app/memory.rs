@@ -1,0 +1,75 @@
+//! Memory's place in a profile: its embedder, and the files beside the database that hold what was said.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+
+use super::App;
+use crate::embed::MiniLm;
+use crate::engine;
+use crate::memory::{Memory, Redactor};
+use crate::models::{EmbedderEntry, Installed};
+use crate::protocol::{Embedder, Event, Sink};
+use crate::store::Erased;
+
+impl App {
+    pub fn embedder_entry(&self) -> Result<&EmbedderEntry> {
+        self.shelf.catalogue.chosen_embedder(self.config.memory.embedder.as_deref())
+    }
+
+    /// The embedder, which is fetched only if `fetch` allows.
+    pub fn embedder(&self, fetch: bool, sink: Sink) -> Result<MiniLm> {
+        let entry @ EmbedderEntry { name, pieces, .. } = self.embedder_entry()?;
+        let folder = match self.shelf.find_embedder(entry) {
+            None if fetch => self.shelf.pull_embedder(entry, sink)?,
+            folder => folder.with_context(|| format!("`hestia model pull {name}` adds search by meaning."))?,
+        };
+        Ok(MiniLm::new(name, folder, *pieces))
+    }
+
+    /// Fetches the embedder along with a catalogue model, so that no later turn needs the network.
+    pub fn complete(&self, model: &Installed, sink: Sink) {
+        if model.entry.is_some()
+            && self.config.memory.enabled
+            && !self.shelf.hub.net.offline
+            && let Err(error) = self.embedder(true, sink)
+        {
+            sink(Event::Notice(format!("The embedder for memory was not fetched. {error:#}")));
+        }
+    }
+
+    /// Memory without the embedder, for what needs no search.
+    pub fn records(&self, sink: Sink) -> Result<Memory> {
+        Ok(Memory::new(Arc::new(self.store(sink)?), self.paths.memories(), self.config.memory.clone(), None))
+    }
+
+    pub fn memory(&self, fetch: bool, sink: Sink) -> Result<Memory> {
+        let mut memory = self.records(sink)?;
+        match self.embedder(fetch, sink).and_then(MiniLm::checked) {
+            Ok(embedder) => memory.embedder = Some(Box::new(embedder) as Box<dyn Embedder>),
+            Err(error) => sink(Event::Notice(format!("Memory is searched by keywords only. {error:#}"))),
+        }
+        Ok(memory)
+    }
+
+    /// Takes a thing out of everything that the profile keeps. With `dry_run`, only counts.
+    pub fn forget(&self, text: &str, dry_run: bool, sink: Sink) -> Result<Erased> {
+        let redactor = Redactor::new(text)?;
+        let erased = self.records(sink)?.forget(&redactor, dry_run, sink)?;
+        if dry_run {
+            return Ok(erased);
+        }
+        let saved = std::fs::read_dir(self.paths.results()).into_iter().flatten().flatten().map(|entry| entry.path());
+        for path in saved.chain([self.paths.typed()]) {
+            if let Some(text) = std::fs::read_to_string(&path).ok().filter(|text| redactor.finds(text)) {
+                std::fs::write(&path, redactor.redact(&text))
+                    .with_context(|| format!("Cannot write {}", path.display()))?;
+            }
+        }
+        // A snapshot does not say which text it holds.
+        if erased != Erased::default() {
+            engine::forget_all(&self.paths.snapshots())?;
+        }
+        Ok(erased)
+    }
+}

@@ -1,0 +1,97 @@
+//! Small jobs for the model that are no part of the conversation.
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use crate::prompt::Prompts;
+use crate::protocol::{Cancel, Finish, Message, Model, Offer, Question, Request, Role, Sink};
+use crate::text::one_line;
+
+#[derive(Debug, thiserror::Error)]
+#[error("Stopped.")]
+pub struct Cancelled;
+
+#[derive(Clone, Copy)]
+pub struct Aside<'a> {
+    pub model: &'a dyn Model,
+    pub prompts: &'a Prompts,
+    pub cancel: &'a Cancel,
+}
+
+impl Aside<'_> {
+    /// The share of the first option, after a prompt whose examples end at a line of three dashes.
+    pub fn choose(&self, prompt: &str, values: Value, options: Vec<String>, sink: Sink) -> Result<f32> {
+        let text = self.prompts.render(prompt, values)?;
+        let (examples, case) =
+            text.split_once("---").with_context(|| format!("prompts/{prompt} needs a line of three dashes"))?;
+        let question = Question { examples: examples.into(), case: case.into(), options, cancel: self.cancel.clone() };
+        Ok(self.model.choose(question, sink)?[0])
+    }
+
+    /// The share of the first of two words.
+    pub fn judge(&self, prompt: &str, values: Value, words: [&str; 2], sink: Sink) -> Result<f32> {
+        let share = self.choose(prompt, values, words.map(|word| format!(" {word}\n")).into(), sink)?;
+        ensure!(!self.cancel.is_set(), Cancelled);
+        Ok(share)
+    }
+
+    /// Has a line written for each label, of at most so many characters. With `after`, the prompt follows that
+    /// conversation in its own cache.
+    pub fn fill<const N: usize>(
+        &self,
+        prompt: &str,
+        values: Value,
+        fields: [(&str, usize); N],
+        after: Option<Request>,
+        sink: Sink,
+    ) -> Result<[String; N]> {
+        let mut request = after.unwrap_or(Request { aside: true, ..Request::default() });
+        request.messages.push(Message::own(self.prompts.render(prompt, values)?));
+        let form = fields.map(|(label, most)| format!(r"{label}: [^\s][^\n]{{1,{most}}}")).join(r"\n");
+        let request = Request {
+            offer: Offer { calls: Some(Vec::new()), form: Some(form), ..Offer::default() },
+            max_tokens: fields.iter().map(|(_, most)| most + 10).sum(),
+            temperature: Some(0.0),
+            cancel: self.cancel.clone(),
+            ..request
+        };
+        let reply = self.model.reply(request, &mut |event| {
+            if matches!(event, crate::protocol::Event::Reading { .. }) {
+                sink(event);
+            }
+        })?;
+        ensure!(reply.finish != Finish::Cancelled, Cancelled);
+        let mut lines = reply.message.content.lines();
+        let texts = fields.map(|(label, most)| {
+            let text = lines.next()?.strip_prefix(label)?.trim_start_matches(':').trim();
+            // A line that has reached its limit ends in the middle of something.
+            let end =
+                [". ", ", ", " "].iter().find_map(|mark| text.rfind(mark)).filter(|_| text.chars().count() >= most);
+            Some(end.map_or(text, |end| &text[..=end]).trim_end_matches([',', ' ']).to_owned())
+        });
+        ensure!(texts.iter().all(Option::is_some), "the model's reply was cut off");
+        Ok(texts.map(Option::unwrap_or_default))
+    }
+
+    /// Messages as a short transcript of at most `tokens`, each cut alike. The earliest go if that is not enough.
+    pub fn digest(&self, messages: &[Message], tokens: usize) -> String {
+        let chars = (3 * tokens / messages.len().max(1)).clamp(80, 600);
+        let line = |message: &Message| {
+            let calls = message.calls.iter().map(|call| format!("{} {}", call.name, call.arguments));
+            let text = calls.chain([message.content.clone()]).collect::<Vec<_>>().join(" ");
+            match message.role {
+                Role::User => format!("User: {}", one_line(&text, 2 * chars)),
+                Role::Tool => format!("Result: {}", one_line(&text, chars / 2)),
+                _ => format!("Assistant: {}", one_line(&text, chars)),
+            }
+        };
+        let mut used = 0;
+        let fits = |line: &String| {
+            used += self.model.count(line) + 1;
+            used <= tokens
+        };
+        let mut lines: Vec<_> = messages.iter().rev().map(line).take_while(fits).collect();
+        lines.reverse();
+        lines.join("\n")
+    }
+}

@@ -1,0 +1,178 @@
+//! BERT's forward pass with mean pooling. Unlike candle-transformers' own, it needs no padding, leaves the
+//! vocabulary's table in the mapped file, and does each step between two products in one pass.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use candle_core::safetensors::MmapedSafetensors;
+use candle_core::{DType, Device, IndexOp, Tensor};
+use rayon::prelude::*;
+use serde::Deserialize;
+
+use super::kernels::{self, Norm, each_row};
+
+#[derive(Deserialize)]
+struct Shape {
+    hidden_size: usize,
+    intermediate_size: usize,
+    num_attention_heads: usize,
+    num_hidden_layers: usize,
+    layer_norm_eps: f32,
+}
+
+struct Linear {
+    /// Inputs by outputs, which the product reads fastest.
+    weight: Tensor,
+    bias: Vec<f32>,
+}
+
+struct Layer {
+    query_key_value: Linear,
+    attention: (Linear, Norm),
+    up: Linear,
+    down: (Linear, Norm),
+}
+
+struct Weights(MmapedSafetensors);
+
+pub struct Bert {
+    shape: Shape,
+    weights: Weights,
+    norm: Norm,
+    layers: Vec<Layer>,
+}
+
+impl Weights {
+    /// A tensor's numbers, which have to come in rows of `width`.
+    fn numbers(&self, name: &str, width: usize) -> Result<&[[u8; 4]]> {
+        let view = self.0.get(name)?;
+        let fits = DType::try_from(view.dtype())? == DType::F32 && view.shape().last() == Some(&width);
+        ensure!(fits, "{name} has an unexpected shape");
+        Ok(view.data().as_chunks().0)
+    }
+
+    fn row(&self, name: &str, width: usize, index: usize) -> Result<impl Iterator<Item = f32> + use<'_>> {
+        let row = self.numbers(name, width)?.get(index * width..(index + 1) * width);
+        Ok(row.with_context(|| format!("{name} is too short"))?.iter().map(|bytes| f32::from_le_bytes(*bytes)))
+    }
+
+    fn norm(&self, name: &str, shape: &Shape) -> Result<Norm> {
+        let part = |part| self.row(&format!("{name}.LayerNorm.{part}"), shape.hidden_size, 0).map(Iterator::collect);
+        Ok(Norm { scale: part("weight")?, shift: part("bias")?, epsilon: shape.layer_norm_eps })
+    }
+
+    /// The layers called `names`, side by side.
+    fn linear(&self, names: &[String], inputs: usize, outputs: usize) -> Result<Linear> {
+        let width = outputs * names.len();
+        let (mut weight, mut bias) = (vec![0.0; inputs * width], Vec::new());
+        for (index, name) in names.iter().enumerate() {
+            let stored = self.numbers(&format!("{name}.weight"), inputs)?;
+            ensure!(stored.len() == inputs * outputs, "{name} has an unexpected shape");
+            // Sixteen rows at a time, so that each write fills a cache line.
+            for (block, rows) in stored.chunks(16 * inputs).enumerate() {
+                for (input, row) in weight.chunks_mut(width).enumerate() {
+                    let column = rows[input..].iter().step_by(inputs);
+                    let places = &mut row[index * outputs + 16 * block..];
+                    places.iter_mut().zip(column).for_each(|(place, bytes)| *place = f32::from_le_bytes(*bytes));
+                }
+            }
+            bias.extend(self.row(&format!("{name}.bias"), outputs, 0)?);
+        }
+        Ok(Linear { weight: Tensor::from_vec(weight, (inputs, width), &Device::Cpu)?, bias })
+    }
+}
+
+impl Linear {
+    /// The product, with `finish` run on each row, given its index, once the bias is added.
+    fn apply(&self, input: &Tensor, finish: impl Fn(usize, &mut [f32])) -> Result<Tensor> {
+        each_row(input.matmul(&self.weight)?, |index, row| {
+            kernels::add(row, &self.bias);
+            finish(index, row);
+        })
+    }
+}
+
+/// A product, added to `residual` and normalised.
+fn merge((linear, norm): &(Linear, Norm), input: &Tensor, residual: &Tensor) -> Result<Tensor> {
+    let residual = residual.flatten_all()?.to_vec1()?;
+    linear.apply(input, |index, row| {
+        kernels::add(row, &residual[index * row.len()..]);
+        norm.apply(row);
+    })
+}
+
+impl Bert {
+    pub fn map(folder: &Path) -> Result<MmapedSafetensors> {
+        // SAFETY: a pull only ever replaces the file whole, by renaming, so the mapped one never changes.
+        Ok(unsafe { MmapedSafetensors::new(folder.join("model.safetensors")) }?)
+    }
+
+    pub fn load(folder: &Path) -> Result<Self> {
+        let shape: Shape = serde_json::from_slice(&std::fs::read(folder.join("config.json"))?)?;
+        let weights = Weights(Self::map(folder)?);
+        let (hidden, wide) = (shape.hidden_size, shape.intermediate_size);
+        let norm = weights.norm("embeddings", &shape)?;
+        ensure!(hidden.checked_rem(shape.num_attention_heads) == Some(0), "its config.json is damaged");
+        let layer = |index: usize| {
+            let name = |part: &str| format!("encoder.layer.{index}.{part}");
+            let merging = |part: &str, inputs| {
+                let linear = weights.linear(&[name(&format!("{part}.dense"))], inputs, hidden)?;
+                anyhow::Ok((linear, weights.norm(&name(part), &shape)?))
+            };
+            let heads = ["query", "key", "value"].map(|part| name(&format!("attention.self.{part}")));
+            Ok(Layer {
+                query_key_value: weights.linear(&heads, hidden, hidden)?,
+                attention: merging("attention.output", hidden)?,
+                up: weights.linear(&[name("intermediate.dense")], hidden, wide)?,
+                down: merging("output", wide)?,
+            })
+        };
+        let layers = (0..shape.num_hidden_layers).into_par_iter().map(layer).collect::<Result<_>>()?;
+        Ok(Self { shape, weights, norm, layers })
+    }
+
+    fn look_up(&self, texts: &[Vec<u32>]) -> Result<Tensor> {
+        let width = self.shape.hidden_size;
+        let row = |table: &str, index| self.weights.row(&format!("embeddings.{table}_embeddings.weight"), width, index);
+        let mut numbers = Vec::new();
+        for (position, id) in texts.iter().flat_map(|ids| ids.iter().enumerate()) {
+            let parts = row("word", *id as usize)?.zip(row("position", position)?).zip(row("token_type", 0)?);
+            numbers.extend(parts.map(|((word, position), kind)| word + position + kind));
+        }
+        let pieces = numbers.len() / width;
+        each_row(Tensor::from_vec(numbers, (pieces, width), &Device::Cpu)?, |_, row| self.norm.apply(row))
+    }
+
+    /// Attention within one text, from its rows of queries, keys and values.
+    fn attend(&self, rows: &Tensor) -> Result<Tensor> {
+        let (pieces, heads) = (rows.dim(0)?, self.shape.num_attention_heads);
+        let width = self.shape.hidden_size / heads;
+        let parts = rows.reshape((pieces, 3, heads, width))?.permute((1, 2, 0, 3))?;
+        let (scores, scale) = (parts.i(0)?.matmul(&parts.i(1)?.t()?)?, (width as f32).sqrt().recip());
+        let shares = each_row(scores, |_, row| kernels::softmax(row, scale))?;
+        Ok(shares.matmul(&parts.i(2)?)?.transpose(0, 1)?.reshape((pieces, heads * width))?)
+    }
+
+    /// A vector of length one for each text's word pieces.
+    pub fn vectors(&self, texts: &[Vec<u32>]) -> Result<Vec<Vec<f32>>> {
+        let each_text = |all: &Tensor| {
+            let starts = texts.iter().scan(0, |at, ids| Some(std::mem::replace(at, *at + ids.len())));
+            starts.zip(texts).map(|(start, ids)| all.narrow(0, start, ids.len())).collect::<Result<Vec<_>, _>>()
+        };
+        let mut state = self.look_up(texts)?;
+        for layer in &self.layers {
+            let parts = each_text(&layer.query_key_value.apply(&state, |_, _| {})?)?;
+            let mixed = parts.iter().map(|rows| self.attend(rows)).collect::<Result<Vec<_>>>()?;
+            state = merge(&layer.attention, &Tensor::cat(&mixed, 0)?, &state)?;
+            state = merge(&layer.down, &layer.up.apply(&state, |_, row| kernels::gelu(row))?, &state)?;
+        }
+        let pool = |rows: &Tensor| {
+            let mut sum = vec![0.0; self.shape.hidden_size];
+            rows.to_vec2()?.iter().for_each(|row| kernels::add(&mut sum, row));
+            let length = sum.iter().map(|x| x * x).sum::<f32>().sqrt();
+            ensure!(length.is_normal(), "The embedder's weights are damaged. Remove the model and pull it again");
+            Ok(sum.iter().map(|x| x / length).collect())
+        };
+        each_text(&state)?.iter().map(pool).collect()
+    }
+}
