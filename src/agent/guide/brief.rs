@@ -50,6 +50,8 @@ struct Clues<'a> {
     has_payload: bool,
     /// Whether it is a short question such as "what's my blood type?", which only the user can have answered.
     asks_own_thing: bool,
+    /// Whether it asks for a piece of writing, and does not say to keep it anywhere.
+    wants_prose: bool,
     /// How many of the terms are in what memory has brought up, if it has brought up anything.
     remembered: Option<usize>,
 }
@@ -97,6 +99,9 @@ impl<'a> Clues<'a> {
             asks_own_thing: speech::asks_own(text)
                 && terms.len() <= 3
                 && words::plain(text).split(' ').take(3).any(|word| ["my", "our"].contains(&word)),
+            wants_prose: words::opens_with(instruction, words::list("writing"))
+                && words::says(instruction, "prose")
+                && !["keeping", "pointing", "personal"].iter().any(|list| words::says(instruction, list)),
             has_payload: !payload.is_empty(),
             agent,
             listing,
@@ -136,6 +141,7 @@ impl<'a> Clues<'a> {
         match route.label.as_str() {
             "recall" | "forget" | "plan" if self.has_path() || self.agent.tool(&route.tools.concat()).is_none() => 0.0,
             _ if route.changes && self.piped.is_some() && !self.has_path() => 0.0,
+            _ if route.changes && self.wants_prose && !self.has_path() && !self.guess.by_name => 0.0,
             "chat" | "list" if has_file => 0.02,
             "chat" if self.asks_own_thing => 0.02,
             "chat" if self.has_path() || self.is_strong() || self.points_back && !self.has_payload => 0.3,
