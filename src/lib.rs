@@ -3,6 +3,7 @@
 mod agent;
 mod app;
 mod cli;
+mod cloud;
 mod config;
 mod context;
 mod dialect;
@@ -15,13 +16,16 @@ mod net;
 mod policy;
 mod prompt;
 mod protocol;
+mod router;
 mod sandbox;
 mod search;
+mod secrets;
 mod store;
 #[cfg(test)]
 mod testing;
 mod text;
 mod tools;
+mod undo;
 
 #[cfg(feature = "internals")]
 #[doc(hidden)]
@@ -30,6 +34,7 @@ pub mod internals {
     pub use crate::protocol::{Embedder, Message, Role};
     pub use crate::search::history::{Search, find};
     pub use crate::store::{Session, Store};
+    pub use crate::undo::Checkpoints;
 }
 
 /// Runs the `hestia` command line with this process's arguments.

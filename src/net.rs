@@ -5,23 +5,58 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use reqwest::blocking::Client;
 pub use reqwest::blocking::Response;
+use reqwest::redirect::{Attempt, Policy};
+use serde_json::Value;
+use url::{Host, Url};
 
-#[derive(Clone, Copy, Debug)]
-pub struct Net {
-    pub offline: bool,
+use crate::config::Network;
+
+const MAX_REDIRECTS: usize = 10;
+
+#[derive(Clone, Debug, Default)]
+pub struct Net(pub Network);
+
+fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Domain(name)) => name == "localhost" || name.ends_with(".localhost"),
+        Some(Host::Ipv4(address)) => address.is_loopback() || address.is_unspecified(),
+        Some(Host::Ipv6(address)) => address.to_canonical().is_loopback(),
+        None => false,
+    }
 }
 
 impl Net {
-    /// Sends a GET through the proxy that the environment names, trusting the system's CA roots.
-    /// The timeout is on each read, so a slow download goes on and a stalled one fails.
-    pub fn get(&self, url: &str, token: Option<&str>, from_byte: u64) -> Result<Response> {
-        ensure!(!self.offline, "Hestia is offline (--offline or HESTIA_OFFLINE), so it did not fetch {url}");
-        let client = Client::builder()
+    pub fn allows(&self, url: &str) -> bool {
+        url.parse::<Url>().is_ok_and(|url| self.0.allows(url.host_str().unwrap_or_default()))
+    }
+
+    /// Fails, before any name is looked up, if the door is closed to that address.
+    pub fn check(&self, url: &str) -> Result<Url> {
+        let url: Url = url.parse().with_context(|| format!("{url} is not a web address"))?;
+        let host = url.host_str().unwrap_or_default();
+        ensure!(self.0.allows(host), "Hestia is offline, and {host} is not in network.allowed_hosts");
+        Ok(url)
+    }
+
+    /// It trusts the system's CA roots. The timeout is on each read, so a slow reply goes on and a stalled one fails.
+    fn client(&self, url: &Url, timeout: Duration, redirects: Policy) -> Result<Client> {
+        let builder = Client::builder()
             .user_agent(concat!("hestia/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(Duration::from_secs(20))
-            .timeout(Duration::from_secs(120))
-            .build()?;
-        let mut request = client.get(url);
+            .timeout(timeout)
+            .redirect(redirects);
+        // Offline, a proxy would be one more host.
+        Ok(if self.0.offline || is_loopback(url) { builder.no_proxy() } else { builder }.build()?)
+    }
+
+    pub fn get(&self, url: &str, token: Option<&str>, from_byte: u64) -> Result<Response> {
+        let net = self.clone();
+        let follow = move |attempt: Attempt| match net.check(attempt.url().as_str()) {
+            Err(error) => attempt.error(error),
+            Ok(_) if attempt.previous().len() > MAX_REDIRECTS => attempt.error("too many redirects"),
+            Ok(_) => attempt.follow(),
+        };
+        let mut request = self.client(&self.check(url)?, Duration::from_secs(120), Policy::custom(follow))?.get(url);
         if let Some(token) = token {
             request = request.bearer_auth(token);
         }
@@ -31,5 +66,12 @@ impl Net {
         request.send().map_err(reqwest::Error::without_url).with_context(|| {
             format!("Cannot reach {url}. Check the connection; behind a proxy, set HTTPS_PROXY and SSL_CERT_FILE")
         })
+    }
+
+    /// No redirect is followed, since the headers hold a key.
+    pub fn post(&self, url: &str, headers: &[(&str, String)], body: &Value, timeout: Duration) -> Result<Response> {
+        let request = self.client(&self.check(url)?, timeout, Policy::none())?.post(url).json(body);
+        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, value));
+        Ok(request.send().map_err(reqwest::Error::without_url)?)
     }
 }

@@ -28,7 +28,7 @@ fn a_file_is_read_for_an_answer_and_later_processes_start_from_the_cache() {
 fn a_change_is_held_with_nobody_to_ask_and_made_under_auto() {
     let home = Home::new();
     home.write("work/a.txt", "kept");
-    let held = home.ask(&["rename a.txt to b.txt"]);
+    let held = home.ask(&["--approvals", "interactive", "rename a.txt to b.txt"]);
     assert!(
         held.code == 3 && held.json["stop"] == "held" && held.json["tool_calls"][0]["outcome"] == "held",
         "{held:?}"

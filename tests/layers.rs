@@ -4,10 +4,10 @@ use std::path::Path;
 
 const LAYERS: &[&[&str]] = &[
     &["text"],
-    &["protocol", "config"],
-    &["store", "net", "prompt", "dialect", "sandbox", "policy", "llama"],
-    &["models", "engine", "embed"],
-    &["search"],
+    &["protocol", "config", "secrets"],
+    &["store", "net", "prompt", "dialect", "sandbox", "policy", "undo", "llama"],
+    &["models", "engine", "embed", "cloud"],
+    &["search", "router"],
     &["context"],
     &["memory"],
     &["tools"],

@@ -8,3 +8,6 @@ mod layers;
 mod loopback;
 mod memory;
 mod network;
+mod providers;
+mod scripted;
+mod trust;

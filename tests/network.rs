@@ -12,7 +12,7 @@ fn real_model(home: &Home) -> State {
 #[test]
 fn a_pull_goes_through_a_proxy_whose_ca_is_in_ssl_cert_file() {
     let home = Home::new();
-    let issued = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+    let issued = rcgen::generate_simple_self_signed(["hub.test".to_owned()]).unwrap();
     home.write("ours.pem", &issued.cert.pem());
     home.write("other.pem", &rcgen::generate_simple_self_signed(["other".to_owned()]).unwrap().cert.pem());
     let key = rustls::pki_types::PrivateKeyDer::Pkcs8(issued.signing_key.serialize_der().into());
@@ -25,10 +25,9 @@ fn a_pull_goes_through_a_proxy_whose_ca_is_in_ssl_cert_file() {
             .with_single_cert(vec![issued.cert.der().clone()], key)
             .unwrap(),
     );
-    // The hub's own address answers nothing, so only the proxy can serve the pull.
-    let (hub, _) = loopback::listen(State::default(), |_, _| {});
+    // No such host exists, so only the proxy can serve the pull.
     let (proxy, _) = loopback::listen(real_model(&home), move |mut stream, state| {
-        assert!(loopback::read_head(&mut stream)[0].starts_with("CONNECT localhost:"));
+        assert!(loopback::read_head(&mut stream)[0].starts_with("CONNECT hub.test:"));
         stream.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
         let mut connection = rustls::ServerConnection::new(tls.clone()).unwrap();
         if connection.complete_io(&mut stream).is_ok() {
@@ -39,7 +38,7 @@ fn a_pull_goes_through_a_proxy_whose_ca_is_in_ssl_cert_file() {
         let mut command = home.command(&["model", "pull", "lab/small", "--json"]);
         command.env_clear().env("HESTIA_HOME", home.path("home")).env("HESTIA_MODELS", home.path("models"));
         run(command
-            .env("HF_ENDPOINT", hub.replace("http://127.0.0.1", "https://localhost"))
+            .env("HF_ENDPOINT", "https://hub.test")
             .env("HTTPS_PROXY", &proxy)
             .env("SSL_CERT_FILE", home.path(roots)))
     };

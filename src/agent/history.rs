@@ -4,8 +4,11 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::Agent;
+use super::calls::MEMORY_TOOLS;
 use crate::context::{self, Aside, Cancelled, Compressor, Draft};
-use crate::protocol::{Cancel, Event, Finish, Message, Outcome, PromptTooLong, Reply, Request, Role, Sink};
+use crate::protocol::{
+    Cancel, Event, Finish, Message, Model, Offer, Outcome, PromptTooLong, Reply, Request, Role, Sink, Spending,
+};
 use crate::store::Session;
 
 /// Room for a summary and the words that ask for it.
@@ -21,9 +24,19 @@ pub fn last_request(messages: &[Message]) -> Option<usize> {
 impl Agent {
     /// `request` with the preamble, the tools, and the session's context.
     pub(super) fn conversation(&self, session: &Session, request: Request) -> Result<Request> {
-        let (mut messages, fixed) = self.preamble(&session.notes)?;
-        messages.extend(session.context());
-        let tools = self.tools.iter().map(|tool| tool.spec().clone()).collect();
+        let (mut context, is_shared) = (session.context(), self.model.takes_memory());
+        let notes =
+            if is_shared { session.notes.clone() } else { self.prompts.render("notes.j2", self.instructions()?)? };
+        let (mut messages, fixed) = self.preamble(&notes)?;
+        for message in context.iter_mut().filter(|_| !is_shared) {
+            message.recalled.clear();
+            if message.role == Role::Tool && MEMORY_TOOLS.contains(&message.name.as_str()) {
+                message.content = self.prompts.phrase("withheld", json!({}))?;
+            }
+            message.calls.iter_mut().filter(|call| call.name == "memory").for_each(|call| call.arguments = json!({}));
+        }
+        messages.extend(context);
+        let tools = self.offered().map(|tool| tool.spec().clone()).collect();
         Ok(Request { messages, fixed, tools, session: Some(session.id.clone()), ..request })
     }
 
@@ -60,7 +73,12 @@ impl Agent {
                 aside.model,
                 live.messages.get(live.fixed.last().copied().unwrap_or(0)..).unwrap_or_default(),
             );
-        if cached && other.is_none() && covers && length + SUMMARY_TOKENS < self.model.window() {
+        if cached
+            && other.is_none()
+            && self.model.provider().is_none()
+            && covers
+            && length + SUMMARY_TOKENS < self.model.window()
+        {
             return aside.fill("summary.j2", json!({}), context::SUMMARY, Some(live), sink);
         }
         let text = format!("{}\n{}", session.compression.summary, aside.digest(leaving, DIGEST_TOKENS));
@@ -115,12 +133,39 @@ impl Agent {
         Ok(())
     }
 
+    /// The next message, from the first model that gives one. Only the request is made again, so no action is repeated.
+    fn first_reply(
+        &self,
+        session: &mut Session,
+        mut request: Request,
+        spent: &mut Vec<Spending>,
+        sink: Sink,
+    ) -> Result<Reply> {
+        loop {
+            self.make_room(session, &request.cancel, sink)?;
+            let counted = spent.len();
+            let reply = self.model.reply(self.conversation(session, request.clone())?, &mut |event| match event {
+                Event::Spent(spending) => spent.push(spending),
+                event => sink(event),
+            });
+            spent[counted..].iter().try_for_each(|spending| self.store.spend(spending))?;
+            match reply {
+                Err(error) if !error.is::<PromptTooLong>() => self.model.fall_back(error, sink)?,
+                reply => return reply,
+            }
+            request.offer = Offer::default();
+        }
+    }
+
     /// The model's next message.
-    pub(super) fn reply(&self, session: &mut Session, request: Request, sink: Sink) -> Result<Reply> {
-        let reply = self
-            .make_room(session, &request.cancel, sink)
-            .and_then(|()| self.model.reply(self.conversation(session, request)?, sink));
-        match reply {
+    pub(super) fn reply(
+        &self,
+        session: &mut Session,
+        request: Request,
+        spent: &mut Vec<Spending>,
+        sink: Sink,
+    ) -> Result<Reply> {
+        match self.first_reply(session, request, spent, sink) {
             Err(error) if error.is::<Cancelled>() => {
                 Ok(Reply { message: Message::new(Role::Assistant, ""), finish: Finish::Cancelled, ..Reply::default() })
             }

@@ -6,7 +6,7 @@ use serde_json::json;
 use super::{Agent, guide, last_request};
 use crate::context::Aside;
 use crate::memory::{Fact, Present};
-use crate::protocol::{Cancel, Event, Request, Sink, Step};
+use crate::protocol::{Cancel, Event, Model, Request, Sink, Step};
 use crate::search::speech::Told;
 use crate::store::Session;
 use crate::text::one_line;
@@ -72,7 +72,7 @@ impl Agent {
     /// Notes what the session has told since the last reflection: if one is due, or at its end.
     pub fn reflect(&self, session: &mut Session, ends: bool, cancel: &Cancel, sink: Sink) -> Result<()> {
         let memory = &self.desk.memory;
-        if memory.is_reflection_due(session) || ends && memory.settings.enabled {
+        if self.model.has_local() && (memory.is_reflection_due(session) || ends && memory.settings.enabled) {
             memory.reflect(session, self.aside(cancel), sink)?;
         }
         Ok(())
@@ -82,6 +82,9 @@ impl Agent {
     /// It gives way within one batch once `cancel` is set.
     pub fn idle(&self, session: &mut Session, cancel: &Cancel, sink: Sink) -> Result<()> {
         let memory = &self.desk.memory;
+        if !self.model.has_local() {
+            return memory.index(usize::MAX, cancel, sink);
+        }
         guide::warm(self, cancel)?;
         self.model.warm(self.conversation(session, Request { cancel: cancel.clone(), ..Request::default() })?)?;
         self.reflect(session, false, cancel, sink)?;

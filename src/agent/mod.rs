@@ -2,6 +2,7 @@
 
 mod calls;
 mod guide;
+mod held;
 mod history;
 mod learning;
 mod preamble;
@@ -9,29 +10,32 @@ mod preamble;
 mod tests;
 mod watch;
 
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::config::{self, ApprovalMode};
+use crate::config;
 use crate::prompt::Prompts;
 use crate::protocol::{
-    Cancel, Channel, Event, Finish, Message, Model, Outcome, Request, Role, Sink, Step, Tool, Usage,
+    Cancel, Channel, Event, Finish, Message, Request, Risk, Role, Spending, Step, Tool, ToolCall, Usage,
 };
-use crate::store::{Session, Store};
+use crate::router::{Loader, Router};
+use crate::secrets::Mask;
+use crate::store::{Held, Session, Store};
 use crate::tools::Desk;
+use crate::undo::Checkpoints;
 use guide::Guide;
-use watch::describe;
 
+pub use calls::HABIT;
 pub use history::last_request;
-
-/// Loads a model for one job.
-pub type Loader = Box<dyn Fn(Sink) -> Result<Box<dyn Model>>>;
+pub use watch::describe;
 
 pub struct Agent {
-    pub model: Box<dyn Model>,
+    pub model: Box<Router>,
     pub tools: Vec<Box<dyn Tool>>,
     pub desk: Arc<Desk>,
     pub prompts: Prompts,
@@ -40,7 +44,12 @@ pub struct Agent {
     /// The model that writes summaries, if it is another.
     pub summariser: Option<Loader>,
     pub budget: config::Agent,
-    pub approvals: ApprovalMode,
+    /// For a command.
+    pub timeout: Duration,
+    pub checkpoints: Checkpoints,
+    pub mask: Mask,
+    /// Where SOUL.md is.
+    pub profile: PathBuf,
 }
 
 #[derive(Clone, Default)]
@@ -49,6 +58,10 @@ pub struct Ask {
     pub piped: Option<String>,
     pub temperature: Option<f32>,
     pub cancel: Cancel,
+    /// The provider that the user wants for this turn.
+    pub provider: Option<String>,
+    /// An action that the user has allowed from the queue. The turn goes on from it.
+    pub allowed: Option<Held>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -71,6 +84,12 @@ pub struct Turn {
     pub usage: Vec<Usage>,
     /// Why something that the user told was not saved.
     pub unsaved: Option<String>,
+    /// The call that has to be held, with its risk and details.
+    pub waiting: Option<(ToolCall, Risk, Vec<String>)>,
+    /// Its id in the queue.
+    pub held: Option<String>,
+    /// Of each request to a provider.
+    pub spent: Vec<Spending>,
 }
 
 /// How a turn ended: the model's last words, and what the user has to be told beside them.
@@ -90,14 +109,18 @@ impl Agent {
             drop(self.mend(session));
             (turn.stop, turn.error) = (Stop::Error, Some(error));
         }
+        self.model.end();
         turn
     }
 
     fn work(&self, session: &mut Session, ask: &Ask, turn: &mut Turn, channel: &mut dyn Channel) -> Result<Ending> {
         self.mend(session)?;
-        let (mut guide, message) = Guide::open(self, session, ask, &mut |event| channel.show(event))?;
-        self.store.append(session, message)?;
-        turn.unsaved = self.listen(session, &guide.told, &ask.cancel, &mut |event| channel.show(event))?;
+        self.desk.gate.begin_turn()?;
+        self.model.begin(ask.provider.as_deref(), &mut |event| channel.show(event))?;
+        let mut guide = match &ask.allowed {
+            Some(held) => self.carry_on(session, held, ask, turn, channel)?,
+            None => self.open(session, ask, turn, channel)?,
+        };
         let mut tokens_left = self.budget.max_tokens;
         let stopped = |message: Message, stop, phrase: &str, values: Value| {
             Ok(Ending {
@@ -107,7 +130,13 @@ impl Agent {
             })
         };
         let silence = || Message::new(Role::Assistant, "");
-        for _ in 0..self.budget.max_steps {
+        for step in 0..=self.budget.max_steps {
+            if let Some(values) = self.hold(session, ask, &guide, turn)? {
+                return stopped(silence(), Stop::Held, "stopped_held", values);
+            }
+            if step == self.budget.max_steps {
+                break;
+            }
             let offer = guide.offer(&turn.steps)?;
             let request = Request {
                 offer,
@@ -116,7 +145,7 @@ impl Agent {
                 cancel: ask.cancel.clone(),
                 ..Request::default()
             };
-            let reply = self.reply(session, request, &mut |event| channel.show(event))?;
+            let reply = self.reply(session, request, &mut turn.spent, &mut |event| channel.show(event))?;
             tokens_left = tokens_left.saturating_sub(reply.usage.generated_tokens);
             turn.usage.push(reply.usage);
             match reply.finish {
@@ -140,10 +169,7 @@ impl Agent {
             }
             let calls = reply.message.calls.clone();
             self.store.append(session, reply.message)?;
-            self.run_calls(session, &calls, ask, &mut turn.steps, channel)?;
-            if let Some(held) = turn.steps.iter().find(|step| step.outcome == Outcome::Held) {
-                return stopped(silence(), Stop::Held, "stopped_held", json!({ "call": describe(&held.call) }));
-            }
+            self.run_calls(session, &calls, None, ask, turn, channel)?;
             if watch::is_looping(&turn.steps) {
                 return stopped(silence(), Stop::Budget, "stopped_looping", json!({}));
             }
@@ -154,6 +180,34 @@ impl Agent {
             }
         }
         stopped(silence(), Stop::Budget, "stopped_steps", json!({ "steps": self.budget.max_steps }))
+    }
+
+    /// Stores the user's message with what code attaches to it, and what it tells.
+    fn open<'a>(
+        &'a self,
+        session: &mut Session,
+        ask: &'a Ask,
+        turn: &mut Turn,
+        channel: &mut dyn Channel,
+    ) -> Result<Guide<'a>> {
+        let mut attached = Vec::new();
+        let sink = &mut |event| {
+            if let Event::Attached(names) = &event {
+                attached.clone_from(names);
+            }
+            channel.show(event);
+        };
+        let (guide, message) = match Guide::open(self, session, ask, sink) {
+            // Routing is the first thing that the local model does in a turn.
+            Err(error) if self.is_guided() && error.is::<guide::Unrouted>() => {
+                self.model.fall_back(error, sink).and_then(|()| Guide::open(self, session, ask, sink))?
+            }
+            opened => opened?,
+        };
+        self.store.append(session, message)?;
+        turn.unsaved = self.listen(session, &guide.told, &ask.cancel, sink)?;
+        (!attached.is_empty()).then(|| self.record_attached(session, &attached)).transpose()?;
+        Ok(guide)
     }
 
     /// Stores the answer, with whatever the user has to know beside what the model said.

@@ -1,14 +1,12 @@
 //! The fixed start of every conversation.
 
-use std::path::Path;
-
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Agent;
 use crate::memory::Target;
-use crate::protocol::{Event, Message, Outcome, Role, Sink, ToolCall, ToolSpec};
+use crate::protocol::{Event, Message, Model, Outcome, Role, Sink, ToolCall, ToolSpec};
 use crate::text;
 
 /// A window gets one demonstration for this many tokens, beyond those reserved.
@@ -42,9 +40,9 @@ struct Call {
 }
 
 impl Agent {
-    /// SOUL.md, the notes and the workspace's AGENTS.md, as a session keeps them.
-    pub fn notes(&self, profile: &Path, sink: Sink) -> Result<String> {
-        let soul = match profile.join("SOUL.md") {
+    /// SOUL.md and the workspace's AGENTS.md.
+    pub(super) fn instructions(&self) -> Result<Value> {
+        let soul = match self.profile.join("SOUL.md") {
             path if path.exists() => {
                 text::decode(&std::fs::read(&path)?).with_context(|| format!("Cannot read {}", path.display()))?.0
             }
@@ -55,7 +53,12 @@ impl Agent {
         } else {
             String::new()
         };
-        let mut values = json!({ "soul": soul.trim().replace("\r\n", "\n"), "agents": agents.trim() });
+        Ok(json!({ "soul": soul.trim().replace("\r\n", "\n"), "agents": agents.trim() }))
+    }
+
+    /// The instructions and the notes, as a session keeps them.
+    pub fn notes(&self, sink: Sink) -> Result<String> {
+        let mut values = self.instructions()?;
         let notes = self.prompts.render("notes.j2", values.clone())?;
         // At about four bytes a token, this leaves them up to half of the window.
         let (length, most) = (text::size(notes.len() as u64), 2 * self.model.window());

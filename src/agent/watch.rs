@@ -15,7 +15,7 @@ pub fn is_looping(steps: &[Step]) -> bool {
 }
 
 /// What a call works on: its path or its command.
-fn subject(call: &ToolCall) -> Option<&str> {
+pub fn subject(call: &ToolCall) -> Option<&str> {
     ["path", "from", "command"].iter().find_map(|key| call.arguments[key].as_str())
 }
 

@@ -31,7 +31,7 @@ impl App {
     pub fn complete(&self, model: &Installed, sink: Sink) {
         if model.entry.is_some()
             && self.config.memory.enabled
-            && !self.shelf.hub.net.offline
+            && self.shelf.hub.is_open()
             && let Err(error) = self.embedder(true, sink)
         {
             sink(Event::Notice(format!("The embedder for memory was not fetched. {error:#}")));

@@ -1,41 +1,46 @@
 //! Wires one profile together.
 
+mod agent;
 mod memory;
-
-use std::sync::Arc;
-use std::time::Duration;
+mod trust;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::agent::{Agent, Loader};
+use crate::agent::Agent;
 use crate::config::{Config, Launch, Paths};
-use crate::engine::Engine;
 use crate::models::gguf::Header;
 use crate::models::{Catalogue, Hub, Installed, Machine, Plan, Shelf};
 use crate::net::Net;
-use crate::prompt::{CHATML, Prompts};
-use crate::protocol::{Event, Model, Sink};
-use crate::sandbox::{Limits, Workspace};
+use crate::prompt::CHATML;
+use crate::protocol::{Event, Sink};
 use crate::store::{Session, Store};
-use crate::tools::{self, Desk};
-use crate::{dialect, engine};
+use crate::{dialect, engine, tools};
 
 pub struct App {
     pub paths: Paths,
     pub config: Config,
     pub shelf: Shelf,
+    /// Whether the command line says so, whatever the settings do.
+    offline: bool,
 }
 
 impl App {
     pub fn open(paths: Paths, offline: bool) -> Result<Self> {
-        let config = Config::load(&paths.config())?;
+        paths.secure();
+        let mut config = Config::load(&paths.config())?;
+        config.network.offline |= offline;
         Self::check(&config).with_context(|| format!("{} needs correcting", paths.config().display()))?;
         let shelf = Shelf {
             folder: paths.models.clone(),
             catalogue: Catalogue::built_in()?,
-            hub: Hub::from_env(Net { offline }),
+            hub: Hub::from_env(Net(config.network.clone())),
         };
-        Ok(Self { paths, config, shelf })
+        Ok(Self { paths, config, shelf, offline })
+    }
+
+    /// The same profile, with its settings as they now are on disk.
+    pub fn reopen(&self) -> Result<Self> {
+        Self::open(self.paths.clone(), self.offline)
     }
 
     /// Refuses settings that name a tool or an embedder which does not exist.
@@ -106,60 +111,15 @@ impl App {
         Ok((model.name, launch))
     }
 
-    /// An agent whose workspace is the current folder.
-    pub fn agent(&self, launch: Launch, sink: Sink) -> Result<Agent> {
-        let (config, prompts) = (&self.config, Prompts::load(&self.paths.profile.join("prompts"))?);
-        let memory = if config.memory.enabled { self.memory(false, sink)? } else { self.records(sink)? };
-        let store = memory.store.clone();
-        let workspace = Workspace::new(
-            &std::env::current_dir().context("The current folder is gone. Change to another")?,
-            &self.paths.home,
-        )?;
-        let model = Engine::start(launch)?;
-        let desk = Arc::new(Desk {
-            workspace,
-            memory,
-            saved: self.paths.results(),
-            limits: Limits { time: Duration::from_secs(config.tools.timeout_seconds), confined: config.tools.sandbox },
-            // About an eighth of the window.
-            result_bytes: (model.window() / 2).clamp(600, 16_000),
-        });
-        let tools = tools::enabled(&desk, &config.tools, model.guided());
-        Ok(Agent {
-            model: Box::new(model),
-            tools,
-            desk,
-            prompts,
-            store,
-            compression: config.compression.clone(),
-            summariser: config.compression.model.clone().map(|name| self.loader(name)),
-            budget: config.agent.clone(),
-            approvals: config.approvals.mode,
-        })
-    }
-
-    fn loader(&self, name: String) -> Loader {
-        let (paths, offline) = (self.paths.clone(), self.shelf.hub.net.offline);
-        Box::new(move |sink| {
-            let mut app = Self::open(paths.clone(), offline)?;
-            // It only ever works in its side context.
-            app.config.engine.context = Some(256);
-            let model = app.shelf.pull(&name, &Machine::detect()?, sink)?;
-            Ok(Box::new(Engine::start(app.choose(Some(&model.name), &mut drop)?.1)?))
-        })
-    }
-
     pub fn new_session(&self, agent: &Agent, model: &str, sink: Sink) -> Result<Session> {
-        Ok(Session::begin(
-            agent.desk.workspace.root().display().to_string(),
-            model.to_owned(),
-            agent.notes(&self.paths.profile, sink)?,
-        ))
+        Ok(Session::begin(agent.desk.workspace.root().display().to_string(), model.to_owned(), agent.notes(sink)?))
     }
 
-    /// The model for going on with a session: its own, while that is on disk.
+    /// The model for going on with a session: its own, while that is on disk. A provider has to be named anew.
     pub fn model_of<'a>(&self, session: &'a Session) -> Option<&'a str> {
-        Some(session.model.as_str()).filter(|name| self.shelf.find(name).is_ok_and(|found| found.is_some()))
+        Some(session.model.as_str()).filter(|name| {
+            !name.is_empty() && !name.starts_with('@') && self.shelf.find(name).is_ok_and(|found| found.is_some())
+        })
     }
 
     /// Keeps other processes from taking a turn in a session, and brings it up to date with any that they took.
@@ -167,7 +127,7 @@ impl App {
         let folder = self.paths.profile.join("cache/locks");
         crate::config::private_folder(&folder)?;
         // One file for each start of an id keeps the folder small.
-        let lock = std::fs::File::create(folder.join(crate::text::head(&session.id, 3)))?;
+        let lock = crate::config::private_file(&folder.join(crate::text::head(&session.id, 3)))?;
         ensure!(
             lock.try_lock().is_ok(),
             "Another Hestia is answering in session {}. Wait for it, or start a new session.",

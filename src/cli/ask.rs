@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use super::screen::Screen;
-use super::{Output, Overrides, on_interrupt, report};
+use super::{Output, Overrides, on_interrupt, provider, report};
 use crate::agent::{Agent, Ask, Stop, Turn};
 use crate::app::App;
 use crate::protocol::{Cancel, Channel, Event, Step, Usage};
@@ -58,30 +58,50 @@ fn piped_input(screen: &mut Screen) -> Result<Option<String>> {
     Ok(Some(text).filter(|text| !text.trim().is_empty()))
 }
 
-fn answer(mut app: App, options: &Options, screen: &mut Screen) -> Result<(Agent, Session, Turn, Cancel)> {
+type Answered = Result<(Agent, Session, Turn, Cancel)>;
+
+pub fn answer(mut app: App, options: &Options, screen: &mut Screen) -> Answered {
     options.overrides.apply(&mut app);
     let piped = piped_input(screen)?;
     let sink = &mut |event| screen.show(event);
     let resumed = options.session.as_ref().map(|id| app.store(&mut drop)?.session(id)).transpose()?;
-    let (model, launch) =
-        app.choose(options.overrides.model.as_deref().or_else(|| app.model_of(resumed.as_ref()?)), sink)?;
-    let agent = app.agent(launch, sink)?;
+    let (agent, model) =
+        app.agent(options.overrides.model.as_deref().or_else(|| app.model_of(resumed.as_ref()?)), sink)?;
     let mut session = resumed.map_or_else(|| app.new_session(&agent, &model, sink), Ok)?;
     session.model = model;
     let _claim = app.claim(&agent.store, &mut session)?;
-    let ask = Ask { text: options.prompt.join(" "), piped, temperature: None, cancel: on_interrupt()? };
+    let ask = Ask { text: options.prompt.join(" "), piped, cancel: on_interrupt()?, ..Ask::default() };
     let turn = agent.turn(&mut session, &ask, screen);
     Ok((agent, session, turn, ask.cancel))
 }
 
-pub fn run(app: Result<App>, options: &Options, json: bool, started: Instant) -> ExitCode {
+/// `hestia approvals allow`: the turn goes on in its own folder, and under its own mode.
+pub fn carry_on(mut app: App, id: &str, screen: &mut Screen) -> Answered {
+    let store = app.store(&mut drop)?;
+    let held = store.held_action(id)?;
+    let mut session = store.session(&held.session)?;
+    std::env::set_current_dir(&held.workspace)
+        .with_context(|| format!("Cannot go to {}, where it was held", held.workspace))?;
+    app.config.approvals.mode = held.mode;
+    let named = held.provider.as_ref().map(|name| format!("@{name}"));
+    let own = Some(session.model.as_str()).filter(|name| !name.is_empty() && !name.starts_with('@'));
+    let (agent, _) = app.agent(named.as_deref().or(own), &mut |event| screen.show(event))?;
+    let _claim = app.claim(&agent.store, &mut session)?;
+    let ask = Ask { text: held.request.clone(), allowed: Some(held), cancel: on_interrupt()?, ..Ask::default() };
+    let turn = agent.turn(&mut session, &ask, screen);
+    Ok((agent, session, turn, ask.cancel))
+}
+
+pub fn run(answer: impl FnOnce(&mut Screen) -> Answered, json: bool, started: Instant) -> ExitCode {
     let streams = !json && std::io::stdout().is_terminal();
     let mut screen = Screen::new(streams);
     // The agent is kept until the answer is out, since dropping it waits for its state to be saved.
-    let (agent, mut session, turn) = match app.and_then(|app| answer(app, options, &mut screen)) {
+    let (agent, mut session, turn) = match answer(&mut screen) {
         Ok((agent, session, turn, cancel)) => (Some((agent, cancel)), Some(session), turn),
         Err(error) => (None, None, Turn { stop: Stop::Error, error: Some(error), ..Turn::default() }),
     };
+    let spent = provider::totals(&turn.spent);
+    spent.iter().for_each(|spent| screen.show(Event::Notice(provider::bill(spent))));
     drop(screen);
     turn.error.iter().for_each(report);
     let first = turn.usage.first().copied().unwrap_or_default();
@@ -90,10 +110,12 @@ pub fn run(app: Result<App>, options: &Options, json: bool, started: Instant) ->
     let mut value = json!({
         "answer": turn.answer,
         "session": session.as_ref().filter(|session| !session.title.is_empty()).map(|session| &session.id),
-        "model": session.as_ref().map(|session| &session.model),
+        "model": spent.last().map(|last| format!("@{}", last.provider)).or(session.as_ref().map(|session| session.model.clone())),
         "stop": turn.stop,
         "tool_calls": turn.steps.iter().map(call).collect::<Vec<_>>(),
         "citations": [],
+        "held": turn.held,
+        "providers": spent,
         "usage": {
             "prompt_tokens": first.prompt_tokens,
             "cached_tokens": first.cached_tokens,

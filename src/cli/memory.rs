@@ -224,7 +224,8 @@ fn work(app: &App, model: Option<&str>, sink: Sink) -> Result<Output> {
     memory.index(usize::MAX, &cancel, sink)?;
     let (jobs, mut done) = (memory.store.jobs()?, 0);
     if !jobs.is_empty() {
-        let agent = app.agent(app.choose(model, sink)?.1, sink)?;
+        let agent = app.agent(model, sink)?.0;
+        ensure!(agent.model.has_local(), "Background work takes a local model. Give one with --model.");
         for (index, job) in jobs.iter().enumerate() {
             sink(Event::Progress { label: "Working", done: index, total: jobs.len() });
             let notices = &mut |event| {

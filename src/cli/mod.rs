@@ -1,13 +1,15 @@
 //! The command line. It sends requests in and renders events out.
 
-mod approval;
+mod approvals;
 mod ask;
 mod chat;
 mod config;
+mod consent;
 mod honcho;
 mod markdown;
 mod memory;
 mod model;
+mod provider;
 mod screen;
 mod session;
 
@@ -23,7 +25,7 @@ use serde_json::{Value, json};
 
 use crate::app::App;
 use crate::config::{ApprovalMode, Paths};
-use crate::protocol::Cancel;
+use crate::protocol::{Cancel, Channel};
 use crate::text::{self, printable};
 use screen::Screen;
 
@@ -72,18 +74,30 @@ enum Command {
         #[arg(allow_hyphen_values = true)]
         text: String,
     },
+    /// See and decide held actions, rules and the audit log
+    #[command(subcommand)]
+    Approvals(approvals::Command),
+    /// Take back the last turn's changes to this folder
+    Undo {
+        /// Also overwrite what has been changed since
+        #[arg(long)]
+        force: bool,
+    },
+    /// See what has gone to cloud providers
+    #[command(subcommand)]
+    Provider(provider::Command),
     /// Read and change settings
     #[command(subcommand)]
     Config(config::Command),
 }
 
 // The settings that `chat` and `ask` can override.
-#[derive(Args, Default)]
+#[derive(Args, Clone, Default)]
 struct Overrides {
-    /// A catalogue name, NAME:QUANT, OWNER/REPOSITORY or a GGUF file
+    /// A catalogue name, NAME:QUANT, OWNER/REPOSITORY, a GGUF file or @PROVIDER
     #[arg(long, short)]
     model: Option<String>,
-    /// When to ask before a write or a command
+    /// When to ask before an action
     #[arg(long, value_name = "MODE")]
     approvals: Option<ApprovalMode>,
     /// The context window, in tokens
@@ -201,7 +215,15 @@ fn dispatch(cli: Cli, started: Instant) -> Result<ExitCode> {
     let output = match cli.command.unwrap_or(Command::Chat(chat::Options::default())) {
         Command::Chat(_) if cli.json => anyhow::bail!("A chat has no JSON form. Use `hestia ask --json`."),
         Command::Chat(options) => return chat::run(app()?, &options),
-        Command::Ask(options) => return Ok(ask::run(app(), &options, cli.json, started)),
+        Command::Ask(options) => {
+            return Ok(ask::run(|screen| ask::answer(app()?, &options, screen), cli.json, started));
+        }
+        Command::Approvals(approvals::Command::Allow { id }) => {
+            return Ok(ask::run(|screen| ask::carry_on(app()?, &id, screen), cli.json, started));
+        }
+        Command::Approvals(command) => approvals::run(&app()?, command, &mut screen)?,
+        Command::Undo { force } => approvals::undo(&app()?, force, &mut |event| screen.show(event))?,
+        Command::Provider(provider::Command::List) => provider::list(&app()?, &mut |event| screen.show(event))?,
         Command::Model(command) => model::run(app()?, command, &mut screen)?,
         Command::Session(command) => session::run(app()?, command, &mut screen)?,
         Command::Memory(command) => memory::run(&app()?, command, &mut screen)?,

@@ -7,9 +7,9 @@ use console::{Term, style};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::Value;
 
-use super::approval;
+use super::consent;
 use super::markdown::Markdown;
-use crate::protocol::{Channel, Effect, Event, Outcome, Step, ToolCall};
+use crate::protocol::{Channel, Consent, Event, Outcome, Proposal, Step, ToolCall};
 use crate::text::{count, one_line, printable};
 
 /// A prompt with fewer new tokens than this is read without a bar.
@@ -116,7 +116,7 @@ impl Channel for Screen {
                 self.end_thinking();
                 self.answer.iter_mut().for_each(|answer| answer.push(&text));
             }
-            Event::Thinking(_) | Event::Text(_) => {}
+            Event::Thinking(_) | Event::Text(_) | Event::Spent(_) => {}
             Event::CallStarted(call) => self.busy(&call_line(&call)),
             Event::CallEnded(step) => {
                 self.settle();
@@ -130,9 +130,9 @@ impl Channel for Screen {
         }
     }
 
-    fn approve(&mut self, _: &ToolCall, effects: &[Effect]) -> Option<bool> {
+    fn approve(&mut self, proposal: &Proposal) -> Option<Consent> {
         self.settle();
-        approval::ask(effects)
+        consent::ask(proposal)
     }
 }
 

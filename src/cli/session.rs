@@ -106,7 +106,7 @@ pub fn compression([before, after_rules, after]: [usize; 3]) -> String {
 fn compress(app: &App, id: &str, model: Option<&str>, screen: &mut Screen) -> Result<Output> {
     let sink = &mut |event| screen.show(event);
     let mut session = app.store(&mut drop)?.session(id)?;
-    let agent = app.agent(app.choose(model.or(app.model_of(&session)), sink)?.1, sink)?;
+    let agent = app.agent(model.or(app.model_of(&session)), sink)?.0;
     let _claim = app.claim(&agent.store, &mut session)?;
     let tokens = agent.compress(&mut session, false, &on_interrupt()?, sink)?;
     let shown = |message: &Message| {

@@ -5,9 +5,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
 use serde_json::Value;
-use toml_edit::{DocumentMut, Item};
+use toml_edit::{DocumentMut, Item, TableLike};
 
-use super::{Config, private_folder};
+use super::{Config, private_file, private_folder};
 
 impl Config {
     /// Reads the file, or gives the defaults if there is none.
@@ -18,14 +18,8 @@ impl Config {
     /// Every setting as a dotted key and its value, which is null if unset.
     pub fn entries(&self) -> Result<Vec<(String, Value)>> {
         // Going through text keeps an f32 such as 0.1 from growing digits.
-        let tables: serde_json::Map<String, Value> = serde_json::from_str(&serde_json::to_string(self)?)?;
         let mut entries = Vec::new();
-        for (name, value) in tables {
-            match value {
-                Value::Object(table) => entries.extend(table.into_iter().map(|(key, v)| (format!("{name}.{key}"), v))),
-                value => entries.push((name, value)),
-            }
-        }
+        flatten("", serde_json::from_str(&serde_json::to_string(self)?)?, &mut entries);
         Ok(entries)
     }
 
@@ -42,7 +36,25 @@ impl Config {
     }
 }
 
-fn read(path: &Path) -> Result<String> {
+fn flatten(key: &str, value: Value, entries: &mut Vec<(String, Value)>) {
+    match value {
+        Value::Object(table) => {
+            table.into_iter().for_each(|(name, value)| flatten(&format!("{key}.{name}"), value, entries))
+        }
+        value => entries.push((key.trim_start_matches('.').to_owned(), value)),
+    }
+}
+
+/// A parser's complaint. The line is quoted up to its value only, since that may be a key.
+fn fault(text: &str, span: Option<std::ops::Range<usize>>, message: &str) -> String {
+    let number = 1 + crate::text::head(text, span.map_or(0, |span| span.start)).matches('\n').count();
+    let start =
+        text.lines().nth(number - 1).and_then(|line| line.split_once('=')).map(|(key, _)| format!(" ({})", key.trim()));
+    format!("At line {number}{}: {}", start.unwrap_or_default(), message.trim_end())
+}
+
+/// A text file, which counts as empty if it is not there.
+pub fn read(path: &Path) -> Result<String> {
     match std::fs::read(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(String::new()),
         bytes => Ok(crate::text::decode(&bytes.with_context(|| format!("Cannot read {}", path.display()))?)?.0),
@@ -50,42 +62,57 @@ fn read(path: &Path) -> Result<String> {
 }
 
 fn parse(text: &str) -> Result<Config> {
-    let config: Config = toml::from_str(text)?;
+    let config: Config = toml::from_str(text).map_err(|error| anyhow!(fault(text, error.span(), error.message())))?;
     config.check()?;
     Ok(config)
 }
 
-/// Sets one key, or removes it if `value` is `None`. Comments stay, and a bad value changes nothing.
-pub fn set(path: &Path, key: &str, value: Option<&str>, check: impl Fn(&Config) -> Result<()>) -> Result<()> {
-    Config::default().get(key)?;
-    let folder = path.parent().context("The config file has no folder")?;
+/// Changes a TOML file, if `change` succeeds. Comments stay.
+pub fn edit(path: &Path, change: impl FnOnce(&mut DocumentMut) -> Result<()>) -> Result<()> {
+    let folder = path.parent().context("The file has no folder")?;
     private_folder(folder)?;
-    let lock = std::fs::File::create(folder.join("config.lock"))?;
+    let lock = private_file(&folder.join("config.lock"))?;
     lock.lock()?;
-    let mut document: DocumentMut =
-        read(path)?.parse().map_err(|error| anyhow!("{} needs correcting. {error}", path.display()))?;
-    let (table, name) = match key.split_once('.') {
-        Some((table, name)) => (document.entry(table).or_insert(toml_edit::table()), name),
-        None => (document.as_item_mut(), key),
-    };
-    let table = table.as_table_like_mut().with_context(|| format!("{key} is not inside a table. Correct the file."))?;
-    match value {
-        None => drop(table.remove(name)),
-        Some(text) => {
-            let mut new = text.parse::<toml_edit::Value>().unwrap_or_else(|_| text.into());
-            let slot = table.entry(name).or_insert(Item::None);
-            if let Some(old) = slot.as_value() {
-                *new.decor_mut() = old.decor().clone();
-            }
-            *slot = Item::Value(new);
-        }
-    }
-    let text = document.to_string();
-    parse(&text).and_then(|config| check(&config)).map_err(|error| anyhow!("{key} was not changed. {error:#}"))?;
-    // A config that is a link into a dotfiles folder stays a link.
+    let text = read(path)?;
+    let mut document = text.parse().map_err(|error: toml_edit::TomlError| {
+        anyhow!("{} needs correcting. {}", path.display(), fault(&text, error.span(), error.message()))
+    })?;
+    change(&mut document)?;
+    // A file that is a link into a dotfiles folder stays a link.
     let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
     let mut file = tempfile::NamedTempFile::new_in(target.parent().unwrap_or(folder))?;
-    file.write_all(text.as_bytes()).with_context(|| format!("Cannot write {}", path.display()))?;
+    file.write_all(document.to_string().as_bytes()).with_context(|| format!("Cannot write {}", path.display()))?;
     file.persist(target)?;
     Ok(())
+}
+
+/// Sets one key, or removes it if `value` is `None`. A bad value changes nothing.
+pub fn set(path: &Path, key: &str, value: Option<&str>, check: impl Fn(&Config) -> Result<()>) -> Result<()> {
+    let (tables, name) = key.rsplit_once('.').unwrap_or(("", key));
+    let mut known = Config::default();
+    known.providers.extend(tables.strip_prefix("providers.").map(|name| (name.to_owned(), Default::default())));
+    known.get(key)?;
+    edit(path, |document| {
+        let mut table: &mut dyn TableLike = document.as_table_mut();
+        for part in tables.split_terminator('.') {
+            let mut new = toml_edit::Table::new();
+            new.set_implicit(true);
+            let inner = table.entry(part).or_insert(Item::Table(new)).as_table_like_mut();
+            table = inner.with_context(|| format!("{key} is not inside a table. Correct the file."))?;
+        }
+        match value {
+            None => drop(table.remove(name)),
+            Some(text) => {
+                let mut new = text.parse::<toml_edit::Value>().unwrap_or_else(|_| text.into());
+                let slot = table.entry(name).or_insert(Item::None);
+                if let Some(old) = slot.as_value() {
+                    *new.decor_mut() = old.decor().clone();
+                }
+                *slot = Item::Value(new);
+            }
+        }
+        parse(&document.to_string())
+            .and_then(|config| check(&config))
+            .map_err(|error| anyhow!("{key} was not changed. {error:#}"))
+    })
 }

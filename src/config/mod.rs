@@ -2,20 +2,27 @@
 
 mod file;
 mod paths;
+mod trust;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-pub use file::set;
-pub use paths::{Paths, private_folder};
+pub use file::{edit, read, set};
+pub use paths::{Paths, expand_home, private_file, private_folder, real_path};
+pub use trust::{ApprovalMode, Approvals, Fallback, KeySource, Network, Provider, ProviderKind, Undo};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     pub model: Option<String>,
     pub approvals: Approvals,
+    pub undo: Undo,
+    pub network: Network,
+    pub providers: BTreeMap<String, Provider>,
+    pub fallback: Fallback,
     pub agent: Agent,
     pub tools: Tools,
     pub memory: Memory,
@@ -61,22 +68,6 @@ impl Default for Compression {
             model: None,
         }
     }
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Approvals {
-    pub mode: ApprovalMode,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum ApprovalMode {
-    /// Ask before every write and command
-    #[default]
-    Interactive,
-    /// Do not ask
-    Auto,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -264,6 +255,7 @@ impl Config {
             ("agent.max_steps", Some(self.agent.max_steps as f64), 1.0, 1e4),
             ("agent.max_tokens", Some(self.agent.max_tokens as f64), 1.0, 1e7),
             ("tools.timeout_seconds", Some(self.tools.timeout_seconds as f64), 1.0, 604_800.0),
+            ("undo.max_mb", Some(self.undo.max_mb as f64), 1.0, 1e7),
             ("memory.nudge_interval", Some(self.memory.nudge_interval as f64), 1.0, 1e6),
             ("memory.memory_char_limit", Some(self.memory.memory_char_limit as f64), 100.0, 1e6),
             ("memory.user_char_limit", Some(self.memory.user_char_limit as f64), 100.0, 1e6),
@@ -288,6 +280,6 @@ impl Config {
             !(engine.cache_type_v.is_quantized() && engine.flash_attention == Some(false)),
             "A quantized engine.cache_type_v needs flash attention. Remove engine.flash_attention = false, or use f16."
         );
-        Ok(())
+        self.check_trust()
     }
 }

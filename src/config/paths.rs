@@ -1,8 +1,12 @@
 //! Where things are kept.
 
-use std::path::{Path, PathBuf};
+use std::fs::File;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+
+const MAX_LINKS: usize = 40;
 
 #[derive(Clone, Debug)]
 pub struct Paths {
@@ -50,6 +54,34 @@ impl Paths {
         self.profile.join("config.toml")
     }
 
+    pub fn rules(&self) -> PathBuf {
+        self.profile.join("rules.toml")
+    }
+
+    pub fn checkpoints(&self) -> PathBuf {
+        self.own().join("checkpoints")
+    }
+
+    /// Takes from others what a person or an editor has let them see of the home.
+    pub fn secure(&self) {
+        let files = ["MEMORY.md", "USER.md"].map(|name| self.memories().join(name));
+        let known = [
+            self.home.clone(),
+            self.profile.clone(),
+            self.memories(),
+            self.config(),
+            self.rules(),
+            self.profile.join("SOUL.md"),
+        ];
+        for path in known.into_iter().chain(files) {
+            let mode = path.metadata().map_or(0, |facts| facts.permissions().mode());
+            // A sticky folder is meant to be shared, and what is not ours cannot be changed.
+            if mode & 0o077 != 0 && mode & 0o1000 == 0 {
+                drop(std::fs::set_permissions(path, PermissionsExt::from_mode(mode & 0o700)));
+            }
+        }
+    }
+
     pub fn database(&self) -> PathBuf {
         self.profile.join("state.db")
     }
@@ -74,8 +106,40 @@ fn plain_name<'a>(name: &'a str, kind: &str) -> Result<&'a str> {
 /// Creates a folder, and any missing parents, for its owner alone.
 pub fn private_folder(path: &Path) -> Result<()> {
     let mut builder = std::fs::DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.mode(0o700);
     let advice = || format!("Cannot create {}. Check its permissions and the free disk space", path.display());
     builder.recursive(true).create(path).with_context(advice)
+}
+
+/// Opens a file for writing without emptying it. A new one is for its owner alone.
+pub fn private_file(path: &Path) -> std::io::Result<File> {
+    File::options().write(true).create(true).truncate(false).mode(0o600).open(path)
+}
+
+/// `path`, with the user's home folder for a leading `~`.
+pub fn expand_home(path: &str) -> PathBuf {
+    Path::new(path).strip_prefix("~").ok().zip(dirs::home_dir()).map_or(path.into(), |(rest, home)| home.join(rest))
+}
+
+/// `path` with every link followed, dangling ones too, and every `..` applied.
+pub fn real_path(path: &Path) -> Result<PathBuf> {
+    follow(path, &mut 0)
+}
+
+fn follow(path: &Path, links: &mut usize) -> Result<PathBuf> {
+    let mut real = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::ParentDir => drop(real.pop()),
+            Component::CurDir => {}
+            part => real.push(part),
+        }
+        if let Ok(target) = real.read_link() {
+            *links += 1;
+            ensure!(*links <= MAX_LINKS, "{} is a loop of links", path.display());
+            real.pop();
+            real = follow(&real.join(target), links)?;
+        }
+    }
+    Ok(real)
 }

@@ -69,7 +69,7 @@ impl Compressor<'_> {
 
     fn trim(&self, message: &mut Message, is_code: bool) -> Result<()> {
         if self.settings.remove_tool_outputs {
-            message.attached.clear();
+            message.detach();
             if message.role == Role::Tool && !is_code {
                 message.content = self.removal(&message.content)?;
             }
@@ -102,7 +102,7 @@ impl Compressor<'_> {
             if Some(at) != current {
                 self.trim(message, is_code)?;
             } else if in_hand.is_none() && self.settings.remove_tool_outputs {
-                message.attached.clear();
+                message.detach();
             }
         }
         Ok(kept)

@@ -62,6 +62,11 @@ fn say(out: &mut Vec<Value>, role: Role, text: String) {
     }
 }
 
+/// Mistral's templates take only ids of nine characters, and a provider's are longer.
+fn short(id: &str) -> String {
+    if id.len() == 9 { id.to_owned() } else { format!("{:09x}", xxhash_rust::xxh3::xxh3_64(id.as_bytes()) >> 28) }
+}
+
 fn assistant(message: &Message, calls: &[ToolCall]) -> Value {
     let mut turn = json!({ "role": "assistant", "content": message.content });
     if !message.thinking.is_empty() {
@@ -70,12 +75,12 @@ fn assistant(message: &Message, calls: &[ToolCall]) -> Value {
         }
     }
     if !calls.is_empty() {
-        let describe = |c: &ToolCall| json!({ "id": c.id, "type": "function", "function": { "name": c.name, "arguments": c.arguments } });
+        let describe = |c: &ToolCall| json!({ "id": short(&c.id), "type": "function", "function": { "name": c.name, "arguments": c.arguments } });
         turn["tool_calls"] = calls.iter().map(describe).collect();
     }
     turn
 }
 
 fn result(message: &Message) -> Value {
-    json!({ "role": "tool", "name": message.name, "tool_call_id": message.call_id, "content": message.content })
+    json!({ "role": "tool", "name": message.name, "tool_call_id": short(&message.call_id), "content": message.content })
 }

@@ -1,6 +1,6 @@
 //! One llama.cpp context and the tokens that are in its cache.
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use llama_cpp_2::LlamaStateSeqFlags;
 use llama_cpp_2::context::LlamaContext;
 use llama_cpp_2::llama_batch::LlamaBatch;
@@ -8,10 +8,14 @@ use llama_cpp_2::model::LlamaModel;
 use llama_cpp_2::token::LlamaToken;
 
 use super::snapshots::State;
-use crate::config::Launch;
+use crate::config::{CacheType, Launch};
 
 /// Beside the first, which is the fixed prefix's, and the latest.
 const KEPT_CHECKPOINTS: usize = 2;
+/// On a processor, llama.cpp's flash attention reads the whole cache for each token of a smaller batch, and once for this many.
+const TILE: usize = 64;
+/// A batch is filled up to a tile if its tokens times those in the cache come to this, and it has a third of one.
+const WORTH_A_TILE: usize = 50_000;
 
 /// The part of a hybrid or sliding-window cache that cannot be cut back, as it was after `at` tokens.
 struct Checkpoint {
@@ -26,6 +30,7 @@ pub struct Lane<'m> {
     checkpoints: Vec<Checkpoint>,
     sliding_window: usize,
     recurrent: bool,
+    tiles: bool,
     pub window: usize,
     pub batch: usize,
     /// The index within the last batch of the token that has logits.
@@ -42,6 +47,10 @@ impl<'m> Lane<'m> {
             batch: context.n_batch() as usize,
             sliding_window: sliding.ok().and_then(|text| text.parse().ok()).unwrap_or(0),
             recurrent: model.is_recurrent(),
+            tiles: launch.gpu_layers == 0
+                && launch.engine.flash_attention != Some(false)
+                && launch.engine.cache_type_k == launch.engine.cache_type_v
+                && matches!(launch.engine.cache_type_k, CacheType::F16 | CacheType::F32),
             context,
             tokens: Vec::new(),
             checkpoints: Vec::new(),
@@ -61,8 +70,16 @@ impl<'m> Lane<'m> {
             self.window
         );
         for chunk in tokens.chunks(self.batch) {
-            let mut batch = LlamaBatch::new(chunk.len(), 1);
-            for (index, token) in chunk.iter().enumerate() {
+            let held = self.tokens.len();
+            let fills = self.tiles
+                && (TILE / 3..TILE).contains(&chunk.len())
+                && chunk.len() * held >= WORTH_A_TILE
+                && TILE <= self.batch.min(self.window - held)
+                && !self.needs_checkpoints();
+            // No token sees those after it, so the filler changes nothing, and is cut off again.
+            let length = if fills { TILE } else { chunk.len() };
+            let mut batch = LlamaBatch::new(length, 1);
+            for (index, token) in chunk.iter().cycle().take(length).enumerate() {
                 batch.add(*token, (self.tokens.len() + index) as i32, &[0], index + 1 == chunk.len())?;
             }
             if let Err(error) = self.context.decode(&mut batch) {
@@ -73,6 +90,10 @@ impl<'m> Lane<'m> {
                 ));
             }
             self.tokens.extend(chunk);
+            if fills && !self.cut(self.tokens.len()) {
+                self.clear();
+                bail!("The model's cache could not be cut back. Set engine.flash_attention to false.");
+            }
             self.last = chunk.len() as i32 - 1;
         }
         Ok(())

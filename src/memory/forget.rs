@@ -131,6 +131,7 @@ impl Memory {
             (session.summary, session.notes) = (String::new(), redactor.redact(&session.notes));
             apply(&mut || store.rewrite(&session, &changed))?;
         }
+        apply(&mut || store.redact_actions(&|text| redactor.redact(text)))?;
         apply(&mut || store.scrub())?;
         Ok(erased)
     }

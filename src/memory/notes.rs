@@ -90,7 +90,7 @@ impl Memory {
 
     fn lock(&self) -> Result<std::fs::File> {
         private_folder(&self.folder)?;
-        let lock = std::fs::File::create(self.folder.join(".lock"));
+        let lock = crate::config::private_file(&self.folder.join(".lock"));
         lock.and_then(|lock| lock.lock().map(|()| lock))
             .with_context(|| format!("Cannot write in {}", self.folder.display()))
     }

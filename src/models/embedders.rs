@@ -49,7 +49,7 @@ impl Shelf {
             return Ok(folder);
         }
         let EmbedderEntry { name, repository, licence, .. } = entry;
-        ensure!(!self.hub.net.offline, "{name} is not on disk, and Hestia is offline. Pull it when online.");
+        ensure!(self.hub.is_open(), "{name} is not on disk, and Hestia is offline. Pull it when online.");
         let (remote, folder) = (self.hub.list(repository)?, self.folder.join(name));
         let _lock = self.lock(&folder, name, sink)?;
         sink(Event::Notice(format!("Fetching {name}, for memory, from {repository} (licence: {licence}).")));

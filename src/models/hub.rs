@@ -52,6 +52,10 @@ impl Hub {
         Self { net, url: url.trim_end_matches('/').to_owned(), token: variable("HF_TOKEN") }
     }
 
+    pub fn is_open(&self) -> bool {
+        !self.net.0.offline || self.net.allows(&self.url)
+    }
+
     fn get(&self, repository: &str, url: &str, from_byte: u64) -> Result<Response> {
         let response = self.net.get(url, self.token.as_deref(), from_byte)?;
         match response.status().as_u16() {

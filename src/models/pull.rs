@@ -20,7 +20,7 @@ impl Shelf {
             return Ok(model);
         }
         ensure!(
-            !self.hub.net.offline,
+            self.hub.is_open(),
             "No model is on disk, and Hestia is offline. Copy a GGUF file into {}, or give one with --model.",
             self.folder.display()
         );
@@ -46,7 +46,7 @@ impl Shelf {
         let full = source.folder.join(file_name(&source, "F16"));
         let offline =
             format!("{name} is not on disk, and Hestia is offline. Pull it when online, or give a GGUF file.");
-        ensure!(full.exists() || !self.hub.net.offline, offline);
+        ensure!(full.exists() || self.hub.is_open(), offline);
         let remote = if full.exists() { Vec::new() } else { self.hub.list(&source.repository)? };
         let _lock = self.lock(&source.folder, name, sink)?;
         if let Some(model) = source.find() {

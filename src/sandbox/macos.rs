@@ -1,33 +1,36 @@
 //! Seatbelt.
 
 use std::ffi::OsString;
-use std::path::Path;
-use std::process::{Child, Command};
+use std::process::Command;
 
 use anyhow::Result;
 
-use super::process::{Prepare, shell};
+use super::process::shell;
+use crate::protocol::Access;
 
-const PROFILE: &str = r#"(version 1)
-(allow default)
-(deny network*)
-(deny appleevent-send)
+const FILES: &str = r#"(deny appleevent-send)
 (deny lsopen)
 (deny file-write*)
 (allow file-write* (literal "/dev/null") (literal "/dev/zero") (subpath "/dev/fd"))"#;
 
-pub fn spawn_confined(script: &str, writable: &[&Path], prepare: Prepare) -> Result<Child> {
-    let mut profile = PROFILE.to_owned();
+pub fn confined(script: &str, access: &Access) -> Result<Command> {
+    if access.unconfined && access.network {
+        return Ok(shell(script));
+    }
+    let mut profile = vec!["(version 1)".to_owned(), "(allow default)".to_owned()];
+    profile.extend((!access.network).then(|| "(deny network*)".to_owned()));
+    profile.extend((!access.unconfined).then(|| FILES.to_owned()));
     let mut command = Command::new("/usr/bin/sandbox-exec");
-    for (index, folder) in writable.iter().enumerate() {
+    let writable = access.writable.iter().map(|path| ("allow file-write*", path));
+    let hidden = access.hidden.iter().map(|path| ("deny file-read-data file-write*", path));
+    for (index, (rule, path)) in writable.chain(hidden).filter(|_| !access.unconfined).enumerate() {
         // As a parameter, a folder's name is never read as part of the profile.
-        profile += &format!("\n(allow file-write* (subpath (param \"W{index}\")))");
-        let mut parameter = OsString::from(format!("W{index}="));
-        parameter.push(folder);
+        profile.push(format!("({rule} (subpath (param \"P{index}\")))"));
+        let mut parameter = OsString::from(format!("P{index}="));
+        parameter.push(path);
         command.arg("-D").arg(parameter);
     }
     let shell = shell(script);
-    command.arg("-p").arg(profile).arg(shell.get_program()).args(shell.get_args());
-    prepare(&mut command)?;
-    Ok(command.spawn()?)
+    command.arg("-p").arg(profile.join("\n")).arg(shell.get_program()).args(shell.get_args());
+    Ok(command)
 }

@@ -10,14 +10,15 @@ mod tests;
 mod workspace;
 
 #[cfg(target_os = "linux")]
-use linux::spawn_confined;
+use linux::confined;
 #[cfg(target_os = "macos")]
-use macos::spawn_confined;
+use macos::confined;
 
-pub use process::{Ending, Limits, run};
+pub use process::{Ending, run, unavailable};
 pub use workspace::Workspace;
 
 #[cfg(not(any(target_os = "linux", target_os = "macos")))]
-fn spawn_confined(_: &str, _: &[&std::path::Path], _: process::Prepare) -> anyhow::Result<std::process::Child> {
-    anyhow::bail!("this system has no sandbox that Hestia can use")
+fn confined(script: &str, access: &crate::protocol::Access) -> anyhow::Result<std::process::Command> {
+    anyhow::ensure!(access.unconfined && access.network, "this system has none that Hestia can use");
+    Ok(process::shell(script))
 }

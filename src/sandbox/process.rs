@@ -5,25 +5,19 @@ use std::io::{PipeReader, Read};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
 use std::sync::mpsc::{RecvTimeoutError, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use crate::protocol::Cancel;
+use crate::protocol::{Access, Cancel, Permit};
+use crate::secrets;
 
 /// How much is kept of each end of a command's output.
 const KEPT_BYTES: usize = 512 * 1024;
 /// A command that prints more than this is stopped.
 const MAX_OUTPUT: usize = 256 * 1024 * 1024;
-const SECRET_WORDS: [&str; 6] = ["TOKEN", "SECRET", "PASSWORD", "PASSWD", "_KEY", "CREDENTIAL"];
-
-pub type Prepare<'a> = &'a (dyn Fn(&mut Command) -> std::io::Result<()> + Sync);
-
-pub struct Limits {
-    pub time: Duration,
-    pub confined: bool,
-}
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Ending {
@@ -34,34 +28,41 @@ pub enum Ending {
     Cancelled,
 }
 
+/// Why no sandbox can be had here, if none can.
+pub fn unavailable() -> Option<String> {
+    static CAUSE: LazyLock<Option<String>> = LazyLock::new(|| {
+        let status = super::confined("exit 0", &Access::default())
+            .and_then(|mut command| Ok(command.stdin(Stdio::null()).output()?.status));
+        status.map_or_else(
+            |error| Some(format!("{error:#}")),
+            |status| (!status.success()).then(|| "it does not start".into()),
+        )
+    });
+    CAUSE.clone()
+}
+
 /// Runs `script` in `folder`. Gives its output and errors together, and how it ended.
-pub fn run(script: &str, folder: &Path, limits: &Limits, cancel: &Cancel) -> Result<(String, Ending)> {
-    let scratch = tempfile::Builder::new().prefix("hestia-").tempdir()?;
-    let (reader, writer) = std::io::pipe()?;
-    let prepare = |command: &mut Command| {
-        for (name, _) in std::env::vars_os() {
-            if SECRET_WORDS.iter().any(|word| name.to_string_lossy().to_uppercase().contains(word)) {
-                command.env_remove(name);
-            }
+pub fn run(script: &str, folder: &Path, permit: &Permit) -> Result<(String, Ending)> {
+    let (scratch, mut access) = (tempfile::Builder::new().prefix("hestia-").tempdir()?, permit.access.clone());
+    access.writable.push(scratch.path().canonicalize()?);
+    let mut command = super::confined(script, &access).context("the sandbox could not start, so nothing ran")?;
+    for (name, value) in std::env::vars_os() {
+        let (text, value) = (name.to_string_lossy(), value.to_string_lossy());
+        if access.withheld.iter().any(|own| *own == text) || !access.credentials && secrets::is_variable(&text, &value)
+        {
+            command.env_remove(name);
         }
-        command.current_dir(folder).env("TMPDIR", scratch.path()).env("PAGER", "cat").env("NO_COLOR", "1");
-        command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer.try_clone()?);
-        // SAFETY: `setsid` is async-signal-safe. A session of its own gives the command a process
-        // group to be ended by, and no controlling terminal to type into.
-        unsafe { command.pre_exec(|| if libc::setsid() < 0 { Err(std::io::Error::last_os_error()) } else { Ok(()) }) };
-        Ok(())
-    };
-    let mut child = if limits.confined {
-        super::spawn_confined(script, &[folder, &scratch.path().canonicalize()?], &prepare).context(
-            "the sandbox could not start, so nothing ran. To run commands without it: hestia config set tools.sandbox false",
-        )?
-    } else {
-        let mut command = shell(script);
-        prepare(&mut command)?;
-        command.spawn()?
-    };
-    drop(writer);
-    let watched = watch(&mut child, reader, limits.time, cancel);
+    }
+    let (reader, writer) = std::io::pipe()?;
+    command.current_dir(folder).env("TMPDIR", scratch.path()).env("PAGER", "cat").env("NO_COLOR", "1");
+    command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
+    // SAFETY: `setsid` is async-signal-safe. A session of its own gives the command a process
+    // group to be ended by, and no controlling terminal to type into.
+    unsafe { command.pre_exec(|| if libc::setsid() < 0 { Err(std::io::Error::last_os_error()) } else { Ok(()) }) };
+    let mut child = command.spawn().context("the command could not start")?;
+    // It holds the pipe's other end.
+    drop(command);
+    let watched = watch(&mut child, reader, permit.time, &permit.cancel);
     end_group(&child);
     child.wait()?;
     watched

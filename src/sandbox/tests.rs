@@ -2,12 +2,15 @@ use std::os::unix::fs::symlink;
 use std::time::Duration;
 
 use super::*;
-use crate::protocol::Cancel;
+use crate::protocol::{Access, Permit};
 use crate::testing::{Folder, assert_has, failure};
 
+fn under(access: Access, folder: &Folder, script: &str, seconds: u64) -> (String, Ending) {
+    run(script, &folder.path(""), &Permit { access, time: Duration::from_secs(seconds), ..Permit::default() }).unwrap()
+}
+
 fn shell(folder: &Folder, script: &str, seconds: u64) -> (String, Ending) {
-    run(script, &folder.path(""), &Limits { time: Duration::from_secs(seconds), confined: true }, &Cancel::default())
-        .unwrap()
+    under(Access { writable: vec![folder.path("")], ..Access::default() }, folder, script, seconds)
 }
 
 /// Waits for the process whose id was printed to be gone, or to be only a zombie.
@@ -76,8 +79,16 @@ fn a_command_has_no_network() {
     let (folder, listener) = (Folder::new(&[]), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
     let script = format!("echo hi > /dev/tcp/127.0.0.1/{}", listener.local_addr().unwrap().port());
     assert_has(&shell(&folder, &script, 30).0, "not permitted");
-    let free = Limits { time: Duration::from_secs(30), confined: false };
-    assert_eq!(run(&script, &folder.path(""), &free, &Cancel::default()).unwrap().1, Ending::Exited(Some(0)));
+    assert_eq!(under(Access { network: true, ..Access::default() }, &folder, &script, 30).1, Ending::Exited(Some(0)));
+}
+
+#[test]
+fn a_hidden_folder_cannot_be_read_by_any_name() {
+    let folder = Folder::new(&[("a.txt", "open\n"), ("deep/keys/id", "private\n"), ("deep/b.txt", "near\n")]);
+    symlink("deep/keys", folder.path("link")).unwrap();
+    let access = Access { hidden: vec![folder.path("deep/keys")], ..Access::default() };
+    let script = "cat a.txt deep/b.txt deep/keys/id link/id /proc/$PPID/environ 2>/dev/null; ln deep/keys/id $TMPDIR/x 2>/dev/null && cat $TMPDIR/x";
+    assert_eq!(under(access, &folder, script, 30).0, "open\nnear\n");
 }
 
 #[test]

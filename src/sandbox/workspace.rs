@@ -1,12 +1,13 @@
 //! The folder that file tools may touch.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
+
+use crate::config::{expand_home, real_path};
 
 /// The most files that a listing holds. Nearer ones come first.
 const MAX_FILES: usize = 20_000;
-const MAX_LINKS: usize = 40;
 
 #[derive(Debug)]
 pub struct Workspace {
@@ -24,7 +25,7 @@ pub struct Listing {
 impl Workspace {
     pub fn new(root: &Path, home: &Path) -> Result<Self> {
         let root = root.canonicalize().with_context(|| format!("Cannot use {} as the workspace", root.display()))?;
-        Ok(Self { root, home: real_path(home, 0)? })
+        Ok(Self { root, home: real_path(home)? })
     }
 
     pub fn root(&self) -> &Path {
@@ -34,11 +35,7 @@ impl Workspace {
     /// Where `path` really leads, which need not exist but must be inside the workspace.
     pub fn resolve(&self, path: &str) -> Result<PathBuf> {
         ensure!(!path.contains('\0') && path.len() <= 4096, "that is not a valid path");
-        let given = match path.strip_prefix("~/").zip(dirs::home_dir()) {
-            Some((rest, home)) => home.join(rest),
-            None => self.root.join(path),
-        };
-        let real = real_path(&given, 0)?;
+        let real = real_path(&self.root.join(expand_home(path)))?;
         ensure!(
             real.starts_with(&self.root),
             "{path} is outside the workspace; only files under {} can be used",
@@ -93,24 +90,4 @@ impl Workspace {
         }
         Listing { files, complete: true }
     }
-}
-
-/// `path` with every link followed, dangling ones too, and every `..` applied.
-fn real_path(path: &Path, links: usize) -> Result<PathBuf> {
-    let mut real = PathBuf::new();
-    for part in path.components() {
-        match part {
-            Component::ParentDir => drop(real.pop()),
-            Component::CurDir => {}
-            part => real.push(part),
-        }
-        if let Ok(target) = real.read_link() {
-            if links == MAX_LINKS {
-                bail!("{} is a loop of links", path.display());
-            }
-            real.pop();
-            real = real_path(&real.join(target), links + 1)?;
-        }
-    }
-    Ok(real)
 }

@@ -7,6 +7,7 @@ mod profiles;
 mod sessions;
 #[cfg(test)]
 mod tests;
+mod trust;
 mod vectors;
 mod work;
 
@@ -24,13 +25,14 @@ pub use hindsight::Review;
 pub use index::{Entry, searchable};
 pub use profiles::{Profile, Subject};
 pub use sessions::{Compression, Session, Summary};
+pub use trust::{Audited, Held};
 pub use vectors::Vector;
 pub use work::{Job, Pin, PinKind};
 
 const NOT_SAVED: &str = "Cannot save to the database. If the disk is full, free some space; what was saved is safe";
 
 /// Step N takes the database from version N to N + 1. Released steps never change.
-const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
 
 /// File systems without the shared memory that a write-ahead log needs.
 const SHARED_FILE_SYSTEMS: &[&str] =
@@ -86,7 +88,7 @@ impl Store {
 
     fn connect(path: &Path, file_system: &str, sink: Sink) -> Result<Connection> {
         // Two processes that change the journal mode at once fail without waiting, so take turns.
-        let turn = std::fs::File::create(path.with_extension("lock"))?;
+        let turn = crate::config::private_file(&path.with_extension("lock"))?;
         turn.lock()?;
         let fresh = !path.exists();
         let mut db = Connection::open(path)?;

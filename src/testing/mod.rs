@@ -6,7 +6,6 @@ pub mod synthetic;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
 use tempfile::TempDir;
 
@@ -15,7 +14,7 @@ use crate::config::{Launch, Paths};
 use crate::embed::MiniLm;
 use crate::memory::Memory;
 use crate::models::Machine;
-use crate::sandbox::{Limits, Workspace};
+use crate::sandbox::Workspace;
 use crate::tools::Desk;
 
 /// An app on an empty home, with the user's own models folder.
@@ -69,17 +68,26 @@ impl Folder {
         let root = TempDir::new().unwrap();
         let (work, home) = (root.path().join("work"), root.path().join("home"));
         std::fs::create_dir(&work).unwrap();
-        let limits = Limits { time: Duration::from_secs(30), confined: true };
         let desk = Arc::new(Desk {
             workspace: Workspace::new(&work, &home).unwrap(),
             memory: memory(&home, ""),
             saved: home.join("results"),
-            limits,
+            gate: Default::default(),
             result_bytes: 2000,
         });
         let folder = Self { root, desk };
+        folder.configure(|_| {});
         files.iter().for_each(|(name, text)| folder.write(name, text));
         folder
+    }
+
+    /// Sets the gate up from the default settings, as `change` leaves them.
+    pub fn configure(&self, change: impl FnOnce(&mut crate::config::Config)) {
+        let mut app = app(&self.root.path().join("home"));
+        change(&mut app.config);
+        self.desk.gate.configure(
+            crate::policy::Settings::new(&app.config, &app.paths, self.desk.workspace.root(), None).unwrap(),
+        );
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

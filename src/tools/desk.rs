@@ -9,7 +9,8 @@ use anyhow::{Context, Result, bail, ensure};
 use super::text_file::TextFile;
 use crate::config::private_folder;
 use crate::memory::Memory;
-use crate::sandbox::{Limits, Workspace};
+use crate::policy::Gate;
+use crate::sandbox::Workspace;
 use crate::{search, text};
 
 const SAVED: &str = "saved:";
@@ -20,7 +21,7 @@ pub struct Desk {
     pub workspace: Workspace,
     pub memory: Memory,
     pub saved: PathBuf,
-    pub limits: Limits,
+    pub gate: Gate,
     /// The most that one result puts before the model.
     pub result_bytes: usize,
 }
@@ -47,7 +48,17 @@ impl Desk {
     }
 
     pub fn read(&self, name: &str) -> Result<String> {
+        ensure!(
+            !self.is_guarded(name),
+            "{name} may hold secrets or is kept by a rule, so it needs read_file and the user's consent"
+        );
         Ok(TextFile::open(self.locate(name)?, name)?.text.replace("\r\n", "\n"))
+    }
+
+    /// Whether the gate has to be asked before a file is read.
+    pub fn is_guarded(&self, name: &str) -> bool {
+        let path = self.workspace.resolve(name).ok().filter(|_| !name.starts_with(SAVED));
+        path.is_some_and(|path| path.is_file() && self.gate.guards(&path))
     }
 
     /// A workspace file that is to be changed.

@@ -283,7 +283,7 @@ impl Arguments for MoveLines {
         let source = desk.open(&self.0.from)?;
         let (copy, rest) = self.0.copy(desk, &source.text, "Moved")?;
         let remove = source.change(rest, String::new())?;
-        let run = move |cancel: &_| (copy.run)(cancel).and_then(|report| (remove.run)(cancel).map(|_| report));
+        let run = move |permit: &_| (copy.run)(permit).and_then(|report| (remove.run)(permit).map(|_| report));
         Ok(Action { effects: [copy.effects, remove.effects].concat(), run: Box::new(run) })
     }
 

@@ -80,8 +80,7 @@ impl Arguments for Note {
             "the user has not said that, so it was not saved"
         );
         // What the user has not said may have come from a file, and would be in every later prompt.
-        let write =
-            Effect::Write { path: memory.path(target), before: old.clone(), after: new.clone().unwrap_or_default() };
+        let write = Effect::Note { before: old.clone(), after: new.clone().unwrap_or_default() };
         let effects = if source.is_some() && old.is_none() { Vec::new() } else { vec![write] };
         let run = move |_: &_| {
             let mut report =

@@ -20,13 +20,13 @@ mod write;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::config;
-use crate::protocol::{Action, CallShape, Scene, Tool, ToolSpec};
+use crate::protocol::{Action, CallShape, Effect, Scene, Tool, ToolSpec};
 
 pub use desk::{Desk, forget_saved};
 pub use table::Table;
@@ -62,7 +62,29 @@ impl<A: Arguments> Tool for Typed<A> {
         let wrong =
             |cause: String| anyhow!("the arguments do not fit {}: {}", A::NAME, crate::text::one_line(&cause, 300));
         jsonschema::validate(&self.spec.schema, arguments).map_err(|error| wrong(error.to_string()))?;
-        A::deserialize(arguments).map_err(|error| wrong(error.to_string()))?.plan(&self.desk)
+        let (desk, typed) = (self.desk.clone(), A::deserialize(arguments).map_err(|error| wrong(error.to_string()))?);
+        let named: Vec<_> = ["path", "from"].iter().filter_map(|key| arguments[key].as_str()).collect();
+        let Action { mut effects, run } = match (typed.plan(&desk), named.iter().find(|name| desk.is_guarded(name))) {
+            // The error may quote the file.
+            (Err(_), Some(name)) => {
+                bail!("that does not work on {name}; read it first with read_file, which asks the user")
+            }
+            (planned, _) => planned?,
+        };
+        let read: Vec<_> =
+            named.iter().filter_map(|name| desk.workspace.resolve(name).ok()).filter(|path| path.is_file()).collect();
+        let is_gone = |path: &_| {
+            effects
+                .iter()
+                .any(|effect| matches!(effect, Effect::Remove(from) | Effect::Move { from, .. } if from == path))
+        };
+        let read: Vec<_> = read.into_iter().filter(|path| !is_gone(path)).collect();
+        effects.extend(read.iter().cloned().map(Effect::Read));
+        let run = move |permit: &_| {
+            read.into_iter().for_each(|path| desk.gate.open(path));
+            run(permit)
+        };
+        Ok(Action { effects, run: Box::new(run) })
     }
 
     fn ground(&self, scene: &Scene) -> Vec<CallShape> {
@@ -85,6 +107,11 @@ fn typed<A: Arguments>(desk: &Arc<Desk>) -> Box<dyn Tool> {
         properties.as_object_mut().into_iter().flat_map(|all| all.values_mut().filter_map(Value::as_object_mut))
     {
         property.retain(|key, _| key != "default" && key != "format");
+        property
+            .get_mut("enum")
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .for_each(|all| all.retain(|value| !value.is_null()));
         if let Some(kind) = property["type"].get(0).cloned() {
             property["type"] = kind;
         }

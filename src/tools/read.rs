@@ -123,7 +123,7 @@ impl Arguments for SearchFiles {
 
     fn plan(self, desk: &Arc<Desk>) -> Result<Action> {
         let desk = desk.clone();
-        let run = move |cancel: &crate::protocol::Cancel| {
+        let run = move |permit: &crate::protocol::Permit| {
             let compile = |pattern: &str| RegexBuilder::new(pattern).case_insensitive(true).build();
             let (literal, regex) = (compile(&regex::escape(&self.pattern))?, compile(&self.pattern).ok());
             let name = self.path.unwrap_or_else(|| ".".into());
@@ -134,7 +134,7 @@ impl Arguments for SearchFiles {
             };
             let (mut found, mut skipped) = (Vec::new(), 0);
             for file in &files {
-                ensure!(!cancel.is_set(), "the search was stopped");
+                ensure!(!permit.cancel.is_set(), "the search was stopped");
                 let Ok(text) = desk.read(file) else {
                     skipped += 1;
                     continue;
@@ -157,7 +157,7 @@ impl Arguments for SearchFiles {
             }
             found.extend(
                 (skipped > 0)
-                    .then(|| format!("[Skipped {} that could not be read as text.]", text::count(skipped, "file"))),
+                    .then(|| format!("[Skipped {} with binary data or secrets.]", text::count(skipped, "file"))),
             );
             found.extend(
                 (!complete).then(|| format!("[Only the nearest {} files were searched. Give a folder.]", files.len())),

@@ -9,18 +9,20 @@ use serde_json::{Value, json};
 
 use super::grounding::{matching, only};
 use super::{Arguments, Desk};
-use crate::protocol::{Action, Cancel, Effect, Scene};
+use crate::protocol::{Action, Effect, Permit, Risk, Scene};
 use crate::sandbox::{self, Ending};
 use crate::search::words;
 
 const INTERPRETERS: [(&str, &str); 5] =
     [(".py", "python3"), (".sh", "bash"), (".js", "node"), (".rb", "ruby"), (".pl", "perl")];
 
-/// Run a shell command in the workspace. There is no network.
+/// Run a shell command in the workspace. The network and deleting need the user's consent.
 #[derive(Deserialize, JsonSchema)]
 pub struct Terminal {
     #[schemars(length(min = 1))]
     command: String,
+    /// "high" if you think that the user should be asked first
+    risk: Option<Risk>,
 }
 
 fn interpreter(name: &str) -> Option<&'static str> {
@@ -41,16 +43,16 @@ impl Arguments for Terminal {
     const NAME: &str = "terminal";
 
     fn plan(self, desk: &Arc<Desk>) -> Result<Action> {
-        let (desk, effects) = (desk.clone(), vec![Effect::Run(self.command.clone())]);
-        let run = move |cancel: &Cancel| {
-            let (output, ending) = sandbox::run(&self.command, desk.workspace.root(), &desk.limits, cancel)?;
+        let (desk, effects) = (desk.clone(), vec![Effect::Run(self.command.clone(), self.risk.unwrap_or_default())]);
+        let run = move |permit: &Permit| {
+            let (output, ending) = sandbox::run(&self.command, desk.workspace.root(), permit)?;
             let output = output.trim_end();
             let cause = match ending {
                 Ending::Exited(Some(0)) if output.is_empty() => return Ok("The command printed nothing.".to_owned()),
                 Ending::Exited(Some(0)) => return Ok(output.to_owned()),
                 Ending::Exited(Some(code)) => format!("exit status {code}"),
                 Ending::Exited(None) => "ended by a signal".to_owned(),
-                Ending::TimedOut => format!("stopped after {} s (tools.timeout_seconds)", desk.limits.time.as_secs()),
+                Ending::TimedOut => format!("stopped after {} s (tools.timeout_seconds)", permit.time.as_secs()),
                 Ending::TooMuchOutput => "stopped for printing too much".to_owned(),
                 Ending::Cancelled => "stopped by the user".to_owned(),
             };

@@ -1,7 +1,6 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::protocol::Cancel;
 use crate::testing::{Folder, assert_has, failure};
 
 fn tool(folder: &Folder, name: &str) -> Box<dyn Tool> {
@@ -9,7 +8,9 @@ fn tool(folder: &Folder, name: &str) -> Box<dyn Tool> {
 }
 
 fn call(folder: &Folder, name: &str, arguments: Value) -> Result<String> {
-    (tool(folder, name).plan(&arguments)?.run)(&Cancel::default())
+    let action = tool(folder, name).plan(&arguments)?;
+    let access = folder.desk.gate.survey(&action.effects).access;
+    (action.run)(&crate::protocol::Permit { access, time: std::time::Duration::from_secs(30), ..Default::default() })
 }
 
 /// The calls that a tool offers for a request about one file, with each narrowed value in place of its schema.
@@ -59,7 +60,7 @@ fn a_file_that_changes_while_the_user_is_asked_is_not_overwritten() {
     let folder = Folder::new(&[("a.txt", "one\n")]);
     let action = tool(&folder, "write_file").plan(&json!({ "path": "a.txt", "content": "two" })).unwrap();
     folder.write("a.txt", "theirs\n");
-    assert_has(&failure((action.run)(&Cancel::default())), "changed by something else");
+    assert_has(&failure((action.run)(&Default::default())), "changed by something else");
     assert_eq!(folder.read("a.txt"), "theirs\n");
 }
 

@@ -10,11 +10,11 @@ mod route;
 mod stages;
 
 use anyhow::Result;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Agent, Ask};
 use crate::memory::Bearing;
-use crate::protocol::{CallShape, Cancel, Event, Message, Offer, Outcome, Role, Scene, Sink, Step};
+use crate::protocol::{CallShape, Cancel, Event, Message, Model, Offer, Outcome, Role, Scene, Sink, Step};
 use crate::search::speech::{self, Told};
 use crate::search::{self, words};
 use crate::store::Session;
@@ -23,7 +23,9 @@ use crate::tools::is_script;
 use attach::{Extent, Shown};
 use brief::Brief;
 use route::{Router, Shows};
-use stages::Stages;
+use stages::{Stage, Stages};
+
+pub use route::Unrouted;
 
 /// After files or calls, a small model that starts in lower case is about to make a call up.
 const SENTENCE: &str = r"[^a-z\s](?s:.*)";
@@ -68,18 +70,30 @@ pub fn warm(agent: &Agent, cancel: &Cancel) -> Result<()> {
 }
 
 impl<'a> Guide<'a> {
-    /// Gives the guide for a turn, and the user's message with what is attached to it.
-    pub fn open(agent: &'a Agent, session: &Session, ask: &'a Ask, sink: Sink) -> Result<(Self, Message)> {
-        let mut guide = Self {
+    /// What is yet to be done, from the call in hand on.
+    pub fn plan(&self) -> Value {
+        json!(self.stages.waiting)
+    }
+
+    /// A guide that goes on with a plan.
+    pub fn resume(agent: &'a Agent, plan: &Value) -> Self {
+        let stages = Stages::new(serde_json::from_value(plan.clone()).unwrap_or_default());
+        let means_files = !stages.waiting.is_empty();
+        Self {
             agent,
-            told: speech::told(&ask.text),
-            stages: Stages::default(),
+            told: Told::default(),
+            stages,
             optional: Vec::new(),
             opening: None,
-            means_files: false,
+            means_files,
             form: None,
             unrun: None,
-        };
+        }
+    }
+
+    /// Gives the guide for a turn, and the user's message with what is attached to it.
+    pub fn open(agent: &'a Agent, session: &Session, ask: &'a Ask, sink: Sink) -> Result<(Self, Message)> {
+        let mut guide = Self { told: speech::told(&ask.text), ..Self::resume(agent, &Value::Null) };
         let history = session.context();
         let mut bearing = remind::bearing(agent, &history, ask, sink);
         let piped = ask.piped.as_deref().map(|text| agent.desk.save(text)).transpose()?;
@@ -94,6 +108,13 @@ impl<'a> Guide<'a> {
             remind::check(agent, &mut bearing, ask, sink)?;
             let brief = Brief::new(agent, &router, &history, ask, piped.as_ref(), &bearing, sink)?;
             guide.stages.waiting = brief.stages(&router, &ask.text)?.into();
+            // Code reads no secret of its own accord: the model has to ask for it, through the gate.
+            let reads = brief.shows() != Shows::Nothing || !brief.changes();
+            let goes =
+                brief.parts.iter().all(|part| part.route.is_any(&["remove", "copy"])) && guide.stages.acts(agent);
+            for name in brief.files.iter().rev().filter(|name| reads && !goes && agent.desk.is_guarded(name)) {
+                guide.stages.waiting.push_front(Stage::reading(name));
+            }
             blocks.extend(guide.prepare(&brief, &history, &mut bearing, ask, sink)?);
             message.files = brief.missing.iter().filter(|_| brief.changes()).chain(&brief.files).cloned().collect();
         } else {
@@ -116,7 +137,7 @@ impl<'a> Guide<'a> {
         if guide.told.explicit && !agent.model.guided() {
             blocks.push(agent.prompts.phrase("remembering", json!({}))?);
         }
-        blocks.push(remind::render(agent, &bearing, sink)?);
+        message.recalled = remind::render(agent, &bearing, sink)?;
         blocks.push(remind::standing(agent, session, &history)?.join("\n"));
         blocks.retain(|block| !block.is_empty());
         message.attached = blocks.join("\n\n");
@@ -167,7 +188,7 @@ impl<'a> Guide<'a> {
         sink: Sink,
     ) -> Result<Vec<String>> {
         let agent = self.agent;
-        let acts = self.stages.waiting.front().is_some_and(|stage| !stage.shapes(agent, &[]).is_empty());
+        let acts = self.stages.acts(agent);
         let question = words::instruction_and_payload(&ask.text).0;
         let terms = search::terms(question);
         self.means_files = brief.means_files;
@@ -181,7 +202,8 @@ impl<'a> Guide<'a> {
             Shows::Nothing if acts => return Ok(Vec::new()),
             shows => shows.max(Shows::Passages),
         };
-        let (files, mut notes) = self.read(&brief.files)?;
+        let open: Vec<_> = brief.files.iter().filter(|name| !acts || !agent.desk.is_guarded(name)).cloned().collect();
+        let (files, mut notes) = self.read(&open)?;
         if !acts && brief.means_files {
             notes.extend(self.read(&brief.missing)?.1);
         }

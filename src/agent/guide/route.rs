@@ -20,6 +20,10 @@ const MAX_PARTS: usize = 8;
 /// The wording of only this much of a request is weighed.
 const WEIGHED_BYTES: usize = 1000;
 
+#[derive(Debug, thiserror::Error)]
+#[error("The model could not read the request")]
+pub struct Unrouted;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Shows {
@@ -191,7 +195,7 @@ impl Router {
         if let Some(route) = self.route.iter().filter(is_worded).find(|route| is_allowed(route)) {
             return Ok(route);
         }
-        let shares = model.choose(self.question(text, cancel), sink)?;
+        let shares = model.choose(self.question(text, cancel), sink).context(Unrouted)?;
         let score = |route: &Route, share: f32| {
             let wording = match (route.is_ordered(instruction), words::holds(instruction, &route.cues)) {
                 (true, true) => 2.0 * VERB_ODDS,

@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use serde::{Deserialize, Serialize};
+
 use super::look;
 use super::route::Route;
 use crate::agent::Agent;
@@ -10,7 +12,9 @@ use crate::protocol::{CallShape, Outcome, Scene, Step};
 /// How often a failing script is edited and run again.
 const REPAIRS: usize = 2;
 
-#[derive(Clone)]
+/// It is stored with a held action, so fields may only be added.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Stage {
     tools: Vec<String>,
     changes: bool,
@@ -25,13 +29,21 @@ impl Stage {
         Self { tools: route.tools.clone(), changes: route.changes, scene: scene.clone(), repairs: 0, retried: false }
     }
 
+    pub fn reading(name: &str) -> Self {
+        Self {
+            tools: vec!["read_file".into()],
+            scene: Scene { files: vec![name.to_owned()], ..Scene::default() },
+            ..Self::default()
+        }
+    }
+
     /// Runs a script, and while it fails, edits it and runs it again.
     pub fn repair(self) -> Self {
         Self { tools: vec!["terminal".into()], repairs: REPAIRS, ..self }
     }
 
     /// The calls of the first tool that has any.
-    pub fn shapes(&self, agent: &Agent, steps: &[Step]) -> Vec<CallShape> {
+    fn shapes(&self, agent: &Agent, steps: &[Step]) -> Vec<CallShape> {
         let scene = Scene { steps: steps.to_vec(), ..self.scene.clone() };
         let tools = self.tools.iter().filter_map(|name| agent.tool(name));
         tools.map(|tool| tool.ground(&scene)).find(|shapes| !shapes.is_empty()).unwrap_or_default()
@@ -60,6 +72,15 @@ pub struct Stages {
 }
 
 impl Stages {
+    pub fn new(waiting: VecDeque<Stage>) -> Self {
+        Self { waiting, ..Self::default() }
+    }
+
+    /// Whether the turn begins with a call.
+    pub fn acts(&self, agent: &Agent) -> bool {
+        self.waiting.front().is_some_and(|stage| !stage.shapes(agent, &[]).is_empty())
+    }
+
     /// The calls of which one has to be made now, or none if it is time to answer.
     pub fn next(&mut self, agent: &Agent, steps: &[Step]) -> Vec<CallShape> {
         if let Some(step) = steps.get(std::mem::replace(&mut self.seen, steps.len())) {

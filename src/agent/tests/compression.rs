@@ -89,7 +89,7 @@ fn a_megabyte_result_is_cut_with_a_marker_in_one_pass() {
     for message in [Message::new(Role::User, "look"), asked, result] {
         rig.agent.store.append(&mut rig.session, message).unwrap();
     }
-    rig.agent.reply(&mut rig.session, Request::default(), &mut drop).unwrap();
+    rig.agent.reply(&mut rig.session, Request::default(), &mut Vec::new(), &mut drop).unwrap();
     assert!(rig.session.compression.times == 1 && rig.last_read(0).contains("[…]"));
 }
 

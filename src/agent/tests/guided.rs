@@ -68,7 +68,7 @@ fn each_part_of_a_request_gets_its_own_call_and_then_an_answer() {
 fn a_change_that_was_not_made_is_owned_up_to() {
     let mut rig = Rig::new(FILES, Some("remove"));
     assert_has(&rig.turn("remove Quinoa from list.txt", []).answer, "Not done: remove Quinoa");
-    rig.person.agrees = Some(false);
+    rig.person.agrees = Some(Consent::No);
     let turn =
         rig.turn("delete go.py, then add oats to list.txt", [calls(&[("delete_file", json!({ "path": "go.py" }))])]);
     assert!(rig.offered(1).is_empty() && turn.answer.contains("Not done: add oats"), "{turn:?}");

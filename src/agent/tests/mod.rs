@@ -3,6 +3,7 @@
 mod compression;
 mod guided;
 mod memory;
+mod trust;
 mod turns;
 
 use std::cell::RefCell;
@@ -10,7 +11,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use super::*;
-use crate::protocol::{Effect, PromptTooLong, Question, Reply, Sink, ToolCall};
+use crate::protocol::{Consent, Model, Outcome, PromptTooLong, Proposal, Question, Reply, Sink};
 use crate::testing::{Folder, assert_has};
 
 #[derive(Default)]
@@ -60,7 +61,8 @@ impl Model for Rc<RefCell<Script>> {
 /// Gives the same answer to every question, and keeps the notices.
 #[derive(Default)]
 struct Person {
-    agrees: Option<bool>,
+    agrees: Option<Consent>,
+    asked: Vec<String>,
     notices: Vec<String>,
 }
 
@@ -71,7 +73,8 @@ impl Channel for Person {
         }
     }
 
-    fn approve(&mut self, _: &ToolCall, _: &[Effect]) -> Option<bool> {
+    fn approve(&mut self, proposal: &Proposal) -> Option<Consent> {
+        self.asked.push(proposal.details.join("; "));
         self.agrees
     }
 }
@@ -105,7 +108,7 @@ impl Rig {
         let (folder, script) = (Folder::new(files), Rc::new(RefCell::new(Script { favourite, ..Script::default() })));
         let home = folder.root.path().join("home");
         let agent = Agent {
-            model: Box::new(script.clone()),
+            model: Box::new(Router::local(Box::new(script.clone()))),
             tools: crate::tools::enabled(&folder.desk, &config::Tools::default(), favourite.is_some()),
             desk: folder.desk.clone(),
             prompts: Prompts::load(&home).unwrap(),
@@ -113,10 +116,18 @@ impl Rig {
             compression: config::Compression::default(),
             summariser: None,
             budget: config::Agent::default(),
-            approvals: ApprovalMode::Interactive,
+            timeout: Duration::from_secs(30),
+            checkpoints: Checkpoints {
+                folder: home.join("checkpoints"),
+                workspace: folder.path(""),
+                skipped: Vec::new(),
+                max_bytes: 1_000_000,
+            },
+            mask: Mask::default(),
+            profile: home,
         };
         let session = Session::begin(String::new(), String::new(), String::new());
-        Self { folder, script, agent, session, person: Person { agrees: Some(true), ..Person::default() } }
+        Self { folder, script, agent, session, person: Person { agrees: Some(Consent::Once), ..Person::default() } }
     }
 
     fn turn(&mut self, text: &str, replies: impl IntoIterator<Item = Reply>) -> Turn {
@@ -125,7 +136,7 @@ impl Rig {
     }
 
     fn new_session(&mut self) {
-        let notes = self.agent.notes(&self.folder.root.path().join("home"), &mut drop).unwrap();
+        let notes = self.agent.notes(&mut drop).unwrap();
         self.session = Session::begin(String::new(), String::new(), notes);
     }
 

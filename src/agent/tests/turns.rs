@@ -42,10 +42,11 @@ fn the_prompt_only_grows_at_its_end() {
 fn a_write_waits_for_consent() {
     for (agrees, outcome, stop) in [
         (None, Outcome::Held, Stop::Held),
-        (Some(false), Outcome::Blocked, Stop::Done),
-        (Some(true), Outcome::Ok, Stop::Done),
+        (Some(Consent::No), Outcome::Blocked, Stop::Done),
+        (Some(Consent::Once), Outcome::Ok, Stop::Done),
     ] {
         let mut rig = Rig::new(&[("a.txt", "old")], None);
+        rig.folder.configure(|config| config.approvals.mode = config::ApprovalMode::Interactive);
         rig.person.agrees = agrees;
         let turn = rig.turn("change it", [reads("a.txt"), writes("a.txt")]);
         assert_eq!((turn.steps[0].outcome, turn.steps[1].outcome, turn.stop), (Outcome::Ok, outcome, stop));
@@ -118,7 +119,7 @@ impl Tool for Meeting {
 
     fn plan(&self, arguments: &Value) -> Result<Action> {
         let (barrier, text) = (self.1.clone(), arguments.to_string());
-        let run = move |_: &Cancel| {
+        let run = move |_: &_| {
             barrier.wait();
             Ok(text)
         };

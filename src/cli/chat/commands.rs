@@ -5,15 +5,15 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, bail};
 
 use super::{Chat, NO_MODEL};
-use crate::agent::last_request;
-use crate::cli::{Output, memory, model, session, table};
+use crate::agent::{Ask, last_request};
+use crate::cli::{Output, approvals, memory, model, session, table};
 use crate::context::tokens;
 use crate::models::Machine;
-use crate::protocol::Channel;
+use crate::protocol::{Channel, Model};
 use crate::store::{Pin, PinKind, Session};
 use crate::text::{self, count};
 
-pub const COMMANDS: [(&str, &str); 11] = [
+pub const COMMANDS: [(&str, &str); 13] = [
     ("/help", "Show this list"),
     ("/new", "Start a new session"),
     ("/resume", "List sessions, or with an id, go on with one"),
@@ -24,6 +24,8 @@ pub const COMMANDS: [(&str, &str); 11] = [
     ("/unpin", "Remove the pins that hold a text"),
     ("/memory", "Show the notes"),
     ("/retry", "Answer the last message again"),
+    ("/undo", "Take back the last turn's changes to files"),
+    ("/escalate", "Have a provider answer the last message, or a new one"),
     ("/quit", "Leave (or Ctrl-D)"),
 ];
 
@@ -78,6 +80,11 @@ impl Chat {
                 self.notice(format!("This is {}. /model NAME changes it.", self.session.model));
             }
             ("/model", name) => self.change_model(name)?,
+            ("/context" | "/compress" | "/memory" | "/retry" | "/undo", text) if !text.is_empty() => {
+                bail!("{command} takes nothing after it.")
+            }
+            ("/undo", _) => print(approvals::undo(&self.app, false, &mut |event| self.screen.show(event))?.text),
+            ("/escalate", text) => self.escalate(text)?,
             ("/context", _) => print(self.context()?),
             ("/compress", _) => self.compress()?,
             ("/pin" | "/unpin", text) => self.pin(text, command == "/pin")?,
@@ -107,12 +114,13 @@ impl Chat {
     fn change_model(&mut self, name: &str) -> Result<()> {
         let sink = &mut |event| self.screen.show(event);
         // A name or a file that is wrong must not cost the model in hand, but two may not fit at once.
-        let machine = Machine::detect()?;
-        self.app.plan(&self.app.shelf.pull(name, &machine, sink)?, &machine)?;
-        self.agent = None;
-        let (name, launch) = self.app.choose(Some(name), sink)?;
-        self.agent = Some(self.app.agent(launch, sink)?);
-        self.session.model = name;
+        if !name.starts_with('@') {
+            let machine = Machine::detect()?;
+            self.app.plan(&self.app.shelf.pull(name, &machine, sink)?, &machine)?;
+            self.agent = None;
+        }
+        let (agent, name) = self.app.agent(Some(name), sink)?;
+        (self.agent, self.session.model) = (Some(agent), name);
         self.usage.clear();
         Ok(())
     }
@@ -190,8 +198,28 @@ impl Chat {
         agent.store.truncate(&mut self.session, at)?;
         drop(claim);
         if acted {
-            self.notice("Whatever the last answer changed stays changed.".into());
+            self.notice("Whatever the last answer changed stays changed, until you /undo it.".into());
         }
-        self.say(text, Some(self.app.config.sampling.temperature.unwrap_or(0.0).max(RETRY_TEMPERATURE) as f32))
+        let temperature = Some(self.app.config.sampling.temperature.unwrap_or(0.0).max(RETRY_TEMPERATURE) as f32);
+        self.say(Ask { text, temperature, ..Ask::default() })
+    }
+
+    /// `[@NAME] [MESSAGE]`. The last answer stays, so the provider sees what has been done already.
+    fn escalate(&mut self, argument: &str) -> Result<()> {
+        let (config, (first, rest)) =
+            (&self.app.config, argument.split_once(char::is_whitespace).unwrap_or((argument, "")));
+        let named = first.strip_prefix('@').filter(|name| config.providers.contains_key(*name) || rest.is_empty());
+        let provider = named.or(config.fallback.providers.first().map(String::as_str));
+        let provider = provider
+            .context("No provider is in [fallback]. Add one to config.toml, or name one: /escalate @NAME")?
+            .to_owned();
+        let text = match if named.is_some() { rest.trim() } else { argument } {
+            "" => self.session.messages
+                [last_request(&self.session.messages).context("There is nothing to escalate yet")?]
+            .content
+            .clone(),
+            text => text.to_owned(),
+        };
+        self.say(Ask { text, provider: Some(provider), ..Ask::default() })
     }
 }

@@ -28,6 +28,7 @@ impl Editor {
             return Ok(Self(None));
         }
         path.parent().map(crate::config::private_folder).transpose()?;
+        crate::config::private_file(&path)?;
         let history = FileBackedHistory::with_file(HISTORY_LINES, path.clone())
             .with_context(|| format!("Cannot read {}. Delete it", path.display()))?;
         let mut keys = reedline::default_emacs_keybindings();

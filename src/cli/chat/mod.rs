@@ -10,11 +10,11 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::screen::Screen;
-use super::{Overrides, on_interrupt, report};
+use super::{Overrides, on_interrupt, provider, report};
 use crate::agent::{Agent, Ask};
 use crate::app::App;
 use crate::context::Cancelled;
-use crate::protocol::{Cancel, Channel, Event, Usage};
+use crate::protocol::{Cancel, Channel, Event, Model, Usage};
 use crate::store::Session;
 use editor::Editor;
 
@@ -36,6 +36,7 @@ pub struct Options {
 
 struct Chat {
     app: App,
+    overrides: Overrides,
     /// `None` only after a change of model has failed.
     agent: Option<Agent>,
     session: Session,
@@ -54,22 +55,29 @@ pub fn run(mut app: App, options: &Options) -> Result<ExitCode> {
     let id = options.latest.then(latest).or(options.session.clone().map(anyhow::Ok)).transpose()?;
     let resumed = id.map(|id| store.session(&id)).transpose()?;
     let name = options.overrides.model.as_deref().or_else(|| app.model_of(resumed.as_ref()?));
-    let (model, launch) = app.choose(name, &mut |event| screen.show(event))?;
-    screen.busy("Loading the model");
-    let agent = app.agent(launch, &mut |event| screen.show(event))?;
+    let (agent, model) = app.agent(name, &mut |event| screen.show(event))?;
     screen.settle();
     let mut editor = Editor::new(app.paths.typed(), agent.desk.clone())?;
     let session = app.new_session(&agent, &model, &mut |event| screen.show(event))?;
-    let mut chat = Chat { app, agent: Some(agent), session, screen, cancel: on_interrupt()?, usage: Vec::new() };
+    let mut chat = Chat {
+        app,
+        overrides: options.overrides.clone(),
+        agent: Some(agent),
+        session,
+        screen,
+        cancel: on_interrupt()?,
+        usage: Vec::new(),
+    };
     chat.notice(format!("Working in {}. /help lists the commands; Ctrl-D leaves.", chat.session.workspace));
     resumed.map(|session| chat.take_up(session)).transpose()?;
     while let Some(line) = chat.next_line(&mut editor)? {
         chat.cancel.set(false);
         let done = match commands::parse(line.trim()) {
             Some(("/quit" | "/exit", _)) => break,
+            _ if let Err(error) = chat.reload() => Err(error),
             Some((command, argument)) => chat.command(command, argument),
             None if line.trim().is_empty() => Ok(()),
-            None => chat.say(line.trim().to_owned(), None),
+            None => chat.say(Ask { text: line.trim().to_owned(), ..Ask::default() }),
         };
         chat.screen.settle();
         done.unwrap_or_else(|error| report(&error));
@@ -102,7 +110,7 @@ impl Chat {
             if let Ok(line) = lines.recv_timeout(PAUSE) {
                 return Ok(line);
             }
-            if let Some(agent) = &self.agent {
+            if let Some(agent) = self.agent.as_ref().filter(|agent| agent.model.has_local()) {
                 let sink = &mut |event| notices.extend(matches!(event, Event::Notice(_)).then_some(event));
                 // A session that another Hestia is answering in is left alone.
                 let claim = self.app.claim(&agent.store, &mut self.session);
@@ -126,16 +134,21 @@ impl Chat {
         done.err().filter(|error| !error.is::<Cancelled>()).iter().for_each(report);
     }
 
-    fn say(&mut self, text: String, temperature: Option<f32>) -> Result<()> {
+    /// Takes up any change to the settings.
+    fn reload(&mut self) -> Result<()> {
+        let mut app = self.app.reopen()?;
+        self.overrides.apply(&mut app);
+        self.app = app;
+        self.agent.iter_mut().try_for_each(|agent| self.app.configure(agent))
+    }
+
+    fn say(&mut self, ask: Ask) -> Result<()> {
         let agent = self.agent.as_ref().context(NO_MODEL)?;
         let _claim = self.app.claim(&agent.store, &mut self.session)?;
         self.screen.busy("");
-        let turn = agent.turn(
-            &mut self.session,
-            &Ask { text, piped: None, temperature, cancel: self.cancel.clone() },
-            &mut self.screen,
-        );
-        if turn.usage.iter().any(|usage| usage.prompt_tokens > 0) {
+        let turn = agent.turn(&mut self.session, &Ask { cancel: self.cancel.clone(), ..ask }, &mut self.screen);
+        provider::totals(&turn.spent).iter().for_each(|spent| self.notice(provider::bill(spent)));
+        if turn.spent.is_empty() && turn.usage.iter().any(|usage| usage.prompt_tokens > 0) {
             self.usage = turn.usage.into_iter().filter(|usage| usage.prompt_tokens > 0).collect();
             self.notice(self.status()?);
         }

@@ -7,7 +7,7 @@ use crate::testing::loopback::{self, State};
 
 fn shelf(state: State) -> (Shelf, Arc<Mutex<State>>, TempDir) {
     let ((url, state), folder) = (loopback::hub(state), TempDir::new().unwrap());
-    let hub = Hub { net: Net { offline: false }, url, token: None };
+    let hub = Hub { net: Net::default(), url, token: None };
     (Shelf { folder: folder.path().into(), catalogue: Catalogue::built_in().unwrap(), hub }, state, folder)
 }
 
@@ -87,7 +87,7 @@ fn a_refused_default_falls_back_aloud_and_a_named_model_never_does() {
 #[test]
 fn offline_nothing_is_fetched() {
     let (mut shelf, state, _folder) = shelf(serving("lab/tiny", &["tiny-Q8_0.gguf"]));
-    shelf.hub.net.offline = true;
+    shelf.hub.net.0.offline = true;
     assert_has(&failure(pull(&shelf, "lab/tiny")), "offline");
     assert_has(&failure(shelf.obtain(None, &machine(2, 8, 0), &mut drop)), "offline");
     assert!(state.lock().unwrap().downloads.is_empty());

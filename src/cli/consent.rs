@@ -4,12 +4,14 @@ use std::path::Path;
 use std::time::Duration;
 
 use console::{Term, style};
-use crossterm::event::{self, Event, KeyCode};
+use crossterm::event::{self, Event, KeyCode, KeyModifiers};
 use crossterm::terminal;
 use similar::{ChangeTag, TextDiff};
 
-use crate::protocol::Effect;
+use crate::protocol::{Consent, Effect, Proposal, Risk};
 use crate::text::printable;
+
+const SHOWN_RULES: usize = 5;
 
 fn describe(effect: &Effect) -> String {
     let here = std::env::current_dir().and_then(|folder| folder.canonicalize()).unwrap_or_default();
@@ -20,7 +22,13 @@ fn describe(effect: &Effect) -> String {
         Effect::Move { from, to } => heading(format!("Move {} to {}", name(from), name(to))),
         Effect::Copy { from, to } => heading(format!("Copy {} to {}", name(from), name(to))),
         Effect::Remove(path) => heading(format!("Delete {}", name(path))),
-        Effect::Run(command) => format!("{}\n  {}", heading("Run".into()), printable(command).replace('\n', "\n  ")),
+        Effect::Read(path) => heading(format!("Read {}", name(path))),
+        Effect::Note { before, after } => {
+            format!("{}\n{}", heading("Change the notes".into()), diff(before.as_deref().unwrap_or(""), after))
+                .trim_end()
+                .to_owned()
+        }
+        Effect::Run(command, _) => format!("{}\n  {}", heading("Run".into()), printable(command).replace('\n', "\n  ")),
         Effect::Write { path, before, after } => {
             let title = heading(format!("{} {}", if before.is_some() { "Change" } else { "Create" }, name(path)));
             format!("{title}\n{}", diff(before.as_deref().unwrap_or(""), after)).trim_end().to_owned()
@@ -49,23 +57,46 @@ fn diff(before: &str, after: &str) -> String {
     groups.join("     ⋮\n")
 }
 
-/// Only `y` means yes. `None` if there is no terminal to ask on.
-pub fn ask(effects: &[Effect]) -> Option<bool> {
+fn question(proposal: &Proposal) -> String {
+    let Proposal { effects, risk, details, rules } = proposal;
+    let line = |text: &String| printable(text).replace('\n', "␊");
+    let only_reads = effects.iter().all(|effect| matches!(effect, Effect::Read(_)));
+    let mut lines: Vec<_> =
+        effects.iter().filter(|effect| only_reads || !matches!(effect, Effect::Read(_))).map(describe).collect();
+    let level = style(format!("{risk:?} risk:")).for_stderr().bold();
+    lines.push(format!(
+        "{} it {}.",
+        if *risk == Risk::High { level.red() } else { level },
+        details.iter().map(line).collect::<Vec<_>>().join(";\n  it ")
+    ));
+    if !rules.is_empty() {
+        let more = rules.len().checked_sub(SHOWN_RULES + 1).map(|more| format!("and {} more of the kind", more + 1));
+        let shown: Vec<_> = rules.iter().take(SHOWN_RULES).map(line).chain(more).collect();
+        lines.push(style(format!("s and a would {}.", shown.join("; "))).for_stderr().dim().to_string());
+    }
+    let keys = if rules.is_empty() { "[y] yes  [N] no" } else { "[y] once  [s] this session  [a] always  [N] no" };
+    format!("{}\n{} ", lines.join("\n"), style(format!("Go ahead? {keys}")).for_stderr().yellow())
+}
+
+/// Any key that is not offered means no. `None` if there is no terminal to ask on.
+pub fn ask(proposal: &Proposal) -> Option<Consent> {
     let term = Some(Term::stderr()).filter(Term::is_term)?;
-    let shown: Vec<_> = effects.iter().map(describe).collect();
     // What was typed before the question was shown is no answer to it.
     terminal::enable_raw_mode().ok()?;
     while event::poll(Duration::ZERO).unwrap_or(false) && event::read().is_ok() {}
-    let question = format!("{}\n{} ", shown.join("\n"), style("Go ahead? [y/N]").for_stderr().yellow());
-    let asked = term.write_str(&question.replace('\n', "\r\n"));
+    let asked = term.write_str(&question(proposal).replace('\n', "\r\n"));
     let key = asked.ok().and_then(|()| {
         std::iter::from_fn(|| event::read().ok())
-            .find_map(|event| if let Event::Key(key) = event { Some(key.code) } else { None })
+            .find_map(|event| if let Event::Key(key) = event { Some(key) } else { None })
     });
     drop(terminal::disable_raw_mode());
-    let agreed = key.map(|key| matches!(key, KeyCode::Char('y' | 'Y')));
-    term.write_line(if agreed == Some(true) { "yes" } else { "no" }).ok()?;
-    agreed
+    let (consent, word) = match key.map(|key| (key.code, key.modifiers.contains(KeyModifiers::CONTROL)))? {
+        (KeyCode::Char('y' | 'Y'), false) => (Consent::Once, "yes"),
+        (KeyCode::Char('s'), false) if !proposal.rules.is_empty() => (Consent::Session, "this session"),
+        (KeyCode::Char('a'), false) if !proposal.rules.is_empty() => (Consent::Always, "always"),
+        _ => (Consent::No, "no"),
+    };
+    term.write_line(word).ok().map(|()| consent)
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! The messages, events and traits through which the layers talk.
 
-use std::path::PathBuf;
+mod action;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -8,6 +9,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+
+pub use action::{Access, Action, Consent, Effect, Permit, Proposal, Risk};
 
 const OWN_NAME: &str = "hestia";
 
@@ -48,6 +51,9 @@ pub struct Message {
     /// What code attached ahead of a user's words. Only the model reads it.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub attached: String,
+    /// What memory attached. It stays on this machine unless a provider may have it.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub recalled: String,
     /// The workspace files that a user's message is about.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub files: Vec<String>,
@@ -95,7 +101,13 @@ impl Message {
 
     /// The text as the model reads it.
     pub fn for_model(&self) -> String {
-        if self.attached.is_empty() { self.content.clone() } else { format!("{}\n\n{}", self.attached, self.content) }
+        let before = [&self.attached, &self.recalled].into_iter().filter(|text| !text.is_empty());
+        before.chain([&self.content]).map(String::as_str).collect::<Vec<_>>().join("\n\n")
+    }
+
+    pub fn detach(&mut self) {
+        self.attached.clear();
+        self.recalled.clear();
     }
 }
 
@@ -202,6 +214,19 @@ pub struct Usage {
     pub decode: Duration,
 }
 
+/// What requests to one provider came to.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Spending {
+    pub provider: String,
+    pub model: String,
+    pub requests: u32,
+    pub failures: u32,
+    pub prompt_tokens: i64,
+    pub generated_tokens: i64,
+    /// In dollars, if the price is known.
+    pub cost: Option<f64>,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Reply {
     pub message: Message,
@@ -244,6 +269,8 @@ pub enum Event {
     },
     Thinking(String),
     Text(String),
+    /// A conversation has been sent to a provider.
+    Spent(Spending),
     /// Files that code put before the model.
     Attached(Vec<String>),
     CallStarted(ToolCall),
@@ -275,24 +302,6 @@ pub trait Embedder: Send + Sync {
     fn embed(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>>;
 }
 
-/// What an action would do. The gate judges these before anything runs.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Effect {
-    Write { path: PathBuf, before: Option<String>, after: String },
-    Move { from: PathBuf, to: PathBuf },
-    Copy { from: PathBuf, to: PathBuf },
-    Remove(PathBuf),
-    Run(String),
-}
-
-type Work = Box<dyn FnOnce(&Cancel) -> Result<String> + Send>;
-
-/// A checked call, ready to run. One without effects only reads.
-pub struct Action {
-    pub effects: Vec<Effect>,
-    pub run: Work,
-}
-
 /// A call and what came of it.
 #[derive(Clone, Debug)]
 pub struct Step {
@@ -302,7 +311,8 @@ pub struct Step {
 }
 
 /// What code knows of a request, from which a tool narrows its arguments.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Scene {
     pub request: String,
     /// Existing files that the request is about, the likeliest first.
@@ -314,6 +324,7 @@ pub struct Scene {
     /// The previous request and its answer, which "it" and "that" may point to.
     pub earlier: String,
     /// This turn's calls so far.
+    #[serde(skip)]
     pub steps: Vec<Step>,
     /// The arguments of those among them that were made for this part of the request.
     pub done: Vec<Value>,
@@ -333,5 +344,5 @@ pub trait Tool: Send + Sync {
 pub trait Channel {
     fn show(&mut self, event: Event);
     /// The person's decision, or `None` if nobody is there to ask.
-    fn approve(&mut self, call: &ToolCall, effects: &[Effect]) -> Option<bool>;
+    fn approve(&mut self, proposal: &Proposal) -> Option<Consent>;
 }

@@ -1,0 +1,122 @@
+//! Putting an agent together, and bringing it up to date with the settings.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::App;
+use crate::agent::Agent;
+use crate::cloud::Provider;
+use crate::engine::Engine;
+use crate::models::Machine;
+use crate::net::Net;
+use crate::prompt::Prompts;
+use crate::protocol::{Model, Sink};
+use crate::router::{Loader, Router};
+use crate::sandbox::Workspace;
+use crate::secrets::Mask;
+use crate::tools::{self, Desk};
+
+impl App {
+    /// The current folder.
+    pub fn workspace(&self) -> Result<Workspace> {
+        Workspace::new(
+            &std::env::current_dir().context("The current folder is gone. Change to another")?,
+            &self.paths.home,
+        )
+    }
+
+    /// Gives the name of the model, and what answers for it. One that does not load is left to `[fallback]`, if that lists anything.
+    fn router(&self, name: Option<&str>, sink: Sink) -> Result<(String, Router)> {
+        let name = name.or(self.config.model.as_deref());
+        let mut router = Router::default();
+        if let Some(provider) = name.and_then(|name| name.strip_prefix('@')) {
+            router.named = Some(provider.to_owned());
+            return Ok((format!("@{provider}"), router));
+        }
+        match self.choose(name, sink).and_then(|(name, launch)| Ok((name, Engine::start(launch)?))) {
+            Ok((name, engine)) => return Ok((name, Router::local(Box::new(engine)))),
+            Err(error) if self.config.fallback.providers.is_empty() => return Err(error),
+            Err(error) => router.load_error = Some(error).into(),
+        }
+        let (mut app, name) = (self.reopen()?, name.map(String::from));
+        app.config = self.config.clone();
+        let label = name.clone().unwrap_or_default();
+        router.loader = Some(Box::new(move |sink| Ok(Box::new(Engine::start(app.choose(name.as_deref(), sink)?.1)?))));
+        Ok((label, router))
+    }
+
+    /// An agent whose workspace is the current folder, and the name of its model.
+    pub fn agent(&self, name: Option<&str>, sink: Sink) -> Result<(Agent, String)> {
+        let (config, prompts) = (&self.config, Prompts::load(&self.paths.profile.join("prompts"))?);
+        let (workspace, (name, mut model)) = (self.workspace()?, self.router(name, sink)?);
+        let memory = if config.memory.enabled { self.memory(false, sink)? } else { self.records(sink)? };
+        self.connect(&mut model);
+        model.named.iter().try_for_each(|name| model.check(name))?;
+        // About an eighth of the window.
+        let result_bytes = (model.window() / 2).clamp(600, 16_000);
+        let mut agent = Agent {
+            model: Box::new(model),
+            tools: Vec::new(),
+            store: memory.store.clone(),
+            checkpoints: self.checkpoints(workspace.root()),
+            desk: Arc::new(Desk {
+                workspace,
+                memory,
+                saved: self.paths.results(),
+                gate: Default::default(),
+                result_bytes,
+            }),
+            prompts,
+            compression: Default::default(),
+            summariser: None,
+            budget: Default::default(),
+            timeout: Duration::ZERO,
+            mask: Mask::default(),
+            profile: self.paths.profile.clone(),
+        };
+        self.configure(&mut agent)?;
+        Ok((agent, name))
+    }
+
+    pub(super) fn mask(&self) -> Mask {
+        Mask::new(self.config.keys().iter().filter_map(|key| key.read().ok()))
+    }
+
+    fn connect(&self, router: &mut Router) {
+        let (config, mask) = (&self.config, self.mask());
+        let provider = |(name, settings): (&String, &crate::config::Provider)| {
+            let mut provider = Provider::new(name, settings.clone(), Net(config.network.clone()), mask.clone());
+            provider.temperature = config.sampling.temperature;
+            provider
+        };
+        (router.providers, router.fallback) =
+            (config.providers.iter().map(provider).collect(), config.fallback.providers.clone());
+    }
+
+    /// Applies every setting that does not need the model to be loaded again.
+    pub fn configure(&self, agent: &mut Agent) -> Result<()> {
+        let (config, workspace) = (&self.config, agent.desk.workspace.root());
+        agent.desk.gate.configure(self.gate_settings(workspace)?);
+        self.connect(&mut agent.model);
+        // A model that has yet to load may turn out to need the guide's tools.
+        let is_guided = agent.model.guided() || !agent.model.has_local() && agent.model.loader.is_some();
+        agent.tools = tools::enabled(&agent.desk, &config.tools, is_guided);
+        (agent.checkpoints, agent.mask) = (self.checkpoints(workspace), self.mask());
+        (agent.compression, agent.budget) = (config.compression.clone(), config.agent.clone());
+        agent.summariser = config.compression.model.clone().map(|name| self.summariser(name)).transpose()?;
+        agent.timeout = Duration::from_secs(config.tools.timeout_seconds);
+        Ok(())
+    }
+
+    fn summariser(&self, name: String) -> Result<Loader> {
+        let mut app = self.reopen()?;
+        // It only ever works in its side context.
+        app.config.engine.context = Some(256);
+        Ok(Box::new(move |sink| {
+            let model = app.shelf.pull(&name, &Machine::detect()?, sink)?;
+            Ok(Box::new(Engine::start(app.choose(Some(&model.name), &mut drop)?.1)?))
+        }))
+    }
+}

@@ -1,0 +1,97 @@
+//! The gate and the checkpoints of a profile.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde_json::json;
+
+use super::App;
+use crate::config::real_path;
+use crate::policy::{Gate, Settings, Survey};
+use crate::prompt::Prompts;
+use crate::protocol::{Effect, Message, Risk, Role, Sink};
+use crate::sandbox;
+use crate::store::{Audited, Held};
+use crate::undo::{Checkpoints, Undone};
+
+/// The model is told the names of this many files that were undone.
+const TOLD_FILES: usize = 10;
+
+impl App {
+    pub(super) fn gate_settings(&self, workspace: &Path) -> Result<Settings> {
+        Settings::new(&self.config, &self.paths, workspace, sandbox::unavailable())
+    }
+
+    pub(super) fn checkpoints(&self, workspace: &Path) -> Checkpoints {
+        Checkpoints {
+            folder: self.paths.checkpoints(),
+            workspace: workspace.to_owned(),
+            skipped: [&self.paths.home, &self.paths.models]
+                .into_iter()
+                .filter_map(|path| real_path(path).ok())
+                .collect(),
+            max_bytes: 1_000_000 * self.config.undo.max_mb,
+        }
+    }
+
+    /// A gate for the current folder, and what it makes of a command. Nothing is run or stored.
+    pub fn survey(&self, command: &str) -> Result<(Gate, Survey)> {
+        let (gate, workspace) = (Gate::default(), self.workspace()?);
+        gate.configure(self.gate_settings(workspace.root())?);
+        let mut survey = gate.survey(&[Effect::Run(command.to_owned(), Risk::Low)]);
+        survey.cover(|roots| self.checkpoints(workspace.root()).check(roots));
+        Ok((gate, survey))
+    }
+
+    pub fn deny(&self, id: &str, sink: Sink) -> Result<Held> {
+        let store = self.store(sink)?;
+        let held = store.held_action(id)?;
+        store.release(id)?;
+        let action = self.mask().sure(&crate::agent::describe(&held.call));
+        let (session, reason) = (held.session.clone(), held.details.join("; "));
+        store.audit(Audited {
+            session,
+            action,
+            risk: held.risk,
+            reason,
+            verdict: "block".into(),
+            decided_by: "user".into(),
+            ..Audited::default()
+        })?;
+        Ok(held)
+    }
+
+    /// Takes back the last turn that changed files in the current folder, and says so in its session.
+    pub fn undo(&self, force: bool, sink: Sink) -> Result<Undone> {
+        let (workspace, store) = (self.workspace()?, self.store(sink)?);
+        let undone = self.checkpoints(workspace.root()).undo(force)?;
+        let undone = undone.with_context(|| {
+            format!(
+                "There is nothing to undo in {}. Undo works in the folder that Hestia worked in.",
+                workspace.root().display()
+            )
+        })?;
+        let files: Vec<_> = undone.restored.iter().chain(&undone.removed).take(TOLD_FILES).collect();
+        let [action, verdict, decided_by] = ["undo", "allow", "user"].map(String::from);
+        let reason = format!("restores {} and removes {}", undone.restored.len(), undone.removed.len());
+        store.audit(Audited {
+            session: undone.session.clone(),
+            action,
+            risk: Risk::Medium,
+            reason,
+            verdict,
+            decided_by,
+            ..Audited::default()
+        })?;
+        if let Ok(mut session) = store.session(&undone.session)
+            && let Ok(_claim) = self.claim(&store, &mut session)
+            && session.messages.last().is_some_and(Message::is_answer)
+            && !files.is_empty()
+        {
+            let prompts = Prompts::load(&self.paths.profile.join("prompts"))?;
+            store.append(&mut session, Message::own(prompts.phrase("undone", json!({ "files": files }))?))?;
+            store.append(&mut session, Message::new(Role::Assistant, prompts.phrase("summary_read", json!({}))?))?;
+        }
+        Ok(undone)
+    }
+}

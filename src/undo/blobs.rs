@@ -1,0 +1,62 @@
+//! Copies of files, each named by the hash of its bytes.
+
+use std::io::{Read, Write};
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use xxhash_rust::xxh3::Xxh3;
+
+use super::tree::Kind;
+
+/// What a file takes on disk, however small.
+const BLOCK: u64 = 4096;
+
+pub struct Blobs(pub PathBuf);
+
+/// Passes a file's bytes, or a link's target, to `out`, and gives their hash and length.
+pub fn digest(path: &Path, kind: Kind, out: &mut impl Write) -> Result<(u128, u64)> {
+    let mut source: Box<dyn Read> = match kind {
+        Kind::Folder => return Ok((0, 0)),
+        Kind::Link => Box::new(std::io::Cursor::new(path.read_link()?.into_os_string().into_vec())),
+        Kind::File => Box::new(std::fs::File::open(path)?),
+    };
+    let (mut hasher, mut buffer, mut length) = (Xxh3::new(), [0; 32 * 1024], 0);
+    while let read @ 1.. = source.read(&mut buffer)? {
+        hasher.update(&buffer[..read]);
+        out.write_all(&buffer[..read])?;
+        length += read as u64;
+    }
+    Ok((hasher.digest128(), length))
+}
+
+pub fn on_disk(length: u64) -> u64 {
+    length.max(1).next_multiple_of(BLOCK)
+}
+
+impl Blobs {
+    pub fn path(&self, hash: u128) -> PathBuf {
+        self.0.join(format!("{hash:032x}"))
+    }
+
+    /// Gives the hash, and the disk space that the copy has taken.
+    pub fn keep(&self, path: &Path, kind: Kind) -> Result<(u128, u64)> {
+        let (hash, _) = digest(path, kind, &mut std::io::sink())?;
+        if self.path(hash).exists() {
+            return Ok((hash, 0));
+        }
+        // The file may change meanwhile, so the copy gets the hash of what was copied.
+        let mut copy = tempfile::NamedTempFile::new_in(&self.0)?;
+        let (hash, length) = digest(path, kind, &mut copy)?;
+        copy.persist(self.path(hash))?;
+        Ok((hash, on_disk(length)))
+    }
+
+    /// Each copy's hash, place and disk space. One that was left unfinished has no hash.
+    pub fn all(&self) -> impl Iterator<Item = (Option<u128>, PathBuf, u64)> {
+        std::fs::read_dir(&self.0).into_iter().flatten().flatten().map(|entry| {
+            let hash = u128::from_str_radix(&entry.file_name().to_string_lossy(), 16).ok();
+            (hash, entry.path(), entry.metadata().map_or(0, |facts| on_disk(facts.len())))
+        })
+    }
+}

@@ -1,0 +1,114 @@
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+
+use super::*;
+use crate::testing::{Folder, assert_has, failure};
+
+fn store(folder: &Folder) -> Checkpoints {
+    Checkpoints {
+        folder: folder.root.path().join("home/checkpoints"),
+        workspace: folder.path(""),
+        skipped: Vec::new(),
+        max_bytes: 1_000_000,
+    }
+}
+
+fn act(store: &Checkpoints, turn: i64, work: impl FnOnce()) {
+    store.take(vec![store.workspace.clone()]).unwrap().around("s", turn, work).unwrap().1.unwrap();
+}
+
+/// Every path's kind and mode, and its bytes or target.
+fn picture(root: &Path) -> BTreeMap<PathBuf, (u32, Vec<u8>)> {
+    let entries =
+        ignore::WalkBuilder::new(root).standard_filters(false).build().map(|entry| entry.unwrap().into_path());
+    let bytes = |path: &Path| {
+        path.read_link()
+            .map(|target| target.into_os_string().into_vec())
+            .or_else(|_| fs::read(path))
+            .unwrap_or_default()
+    };
+    entries.map(|path| (path.clone(), (path.symlink_metadata().unwrap().mode(), bytes(&path)))).collect()
+}
+
+/// One edit, move, deletion or the like, which may well fail.
+fn disturb(root: &Path, random: &mut fastrand::Rng) {
+    let mut name =
+        || root.join((0..random.usize(1..4)).map(|_| ["a", "b c", ".d", "漢"][random.usize(..4)]).collect::<PathBuf>());
+    let (path, other) = (name(), name());
+    drop(match random.u8(..9) {
+        0..3 => fs::create_dir_all(path.parent().unwrap())
+            .and_then(|()| fs::write(&path, vec![random.u8(..); random.usize(..4) * 20_000])),
+        3 => fs::rename(path, other),
+        4 => fs::remove_file(path),
+        5 => fs::remove_dir_all(path),
+        6 => fs::create_dir_all(path),
+        7 => symlink(other, path),
+        _ => fs::set_permissions(path, PermissionsExt::from_mode(0o700 | random.u32(..0o100))),
+    });
+}
+
+#[test]
+fn any_run_of_changes_is_taken_back_turn_by_turn_and_byte_for_byte() {
+    let mut undone = 0;
+    for seed in 0..60 {
+        let (folder, mut random) = (Folder::new(&[]), fastrand::Rng::with_seed(seed));
+        let (store, root, mut pictures) =
+            (Checkpoints { max_bytes: 100_000_000, ..store(&folder) }, folder.path(""), Vec::new());
+        (0..25).for_each(|_| disturb(&root, &mut random));
+        for turn in 0..3 {
+            let (before, records) = (picture(&root), store.files("record").len());
+            (0..3).for_each(|_| act(&store, turn, || (0..6).for_each(|_| disturb(&root, &mut random))));
+            pictures.extend((store.files("record").len() > records).then_some(before));
+        }
+        for before in pictures.into_iter().rev() {
+            assert_eq!(store.undo(false).unwrap().unwrap().kept, BTreeMap::new(), "seed {seed}");
+            assert!(picture(&root) == before, "seed {seed}");
+            undone += 1;
+        }
+        assert!(store.undo(false).unwrap().is_none());
+    }
+    assert!(undone > 150);
+}
+
+#[test]
+fn what_the_user_has_edited_since_stays_unless_forced() {
+    let folder = Folder::new(&[("a", "1"), ("b", "1"), (".git/HEAD", "1")]);
+    let store = store(&folder);
+    act(&store, 1, || ["a", "b", "new/c", ".git/HEAD"].iter().for_each(|name| folder.write(name, "2")));
+    ["b", "new/mine"].iter().for_each(|name| folder.write(name, "3"));
+    assert_eq!(Vec::from_iter(store.undo(false).unwrap().unwrap().kept.into_keys()), ["b", "new"]);
+    assert_eq!(["a", "b", "new/mine", ".git/HEAD"].map(|name| folder.read(name)), ["1", "3", "3", "2"]);
+    assert!(store.undo(false).unwrap().is_none() && !folder.path("new/c").exists());
+    store.undo(true).unwrap();
+    assert_eq!(["b", "new/mine"].map(|name| folder.read(name)), ["1", "3"]);
+}
+
+#[test]
+fn after_a_crash_what_is_gone_comes_back() {
+    let folder = Folder::new(&[("a", "1"), ("b", "1")]);
+    let store = store(&folder);
+    let crash = || {
+        fs::remove_file(folder.path("a")).unwrap();
+        folder.write("b", "2");
+        std::panic::resume_unwind(Box::new(()));
+    };
+    assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| act(&store, 1, crash))).is_err());
+    assert_has(&store.undo(false).unwrap().unwrap().kept["b"], "unknown");
+    assert_eq!(["a", "b"].map(|name| folder.read(name)), ["1", "2"]);
+}
+
+#[test]
+fn the_store_keeps_to_its_cap_and_the_latest_turn() {
+    let folder = Folder::new(&[]);
+    let store = store(&folder);
+    for turn in 0..20 {
+        act(&store, turn, || folder.write("big", vec![turn as u8; 900_000]));
+        assert!(store.blobs().all().map(|blob| blob.2).sum::<u64>() <= STORE_SHARE * store.max_bytes);
+    }
+    store.undo(false).unwrap();
+    assert_eq!(fs::read(folder.path("big")).unwrap()[0], 18);
+    folder.write("more", vec![0; 200_000]);
+    assert_has(&failure(store.take(vec![folder.path("")])), "over 1 MB");
+}
