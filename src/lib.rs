@@ -9,6 +9,8 @@ mod context;
 mod dialect;
 mod embed;
 mod engine;
+mod extract;
+mod library;
 mod llama;
 mod memory;
 mod models;

@@ -6,10 +6,10 @@ const LAYERS: &[&[&str]] = &[
     &["text"],
     &["protocol", "config", "secrets"],
     &["store", "net", "prompt", "dialect", "sandbox", "policy", "undo", "llama"],
-    &["models", "engine", "embed", "cloud"],
+    &["models", "engine", "embed", "cloud", "extract"],
     &["search", "router"],
     &["context"],
-    &["memory"],
+    &["memory", "library"],
     &["tools"],
     &["agent"],
     &["app"],
@@ -52,8 +52,11 @@ fn a_module_imports_only_from_lower_layers() {
 
 #[test]
 fn the_network_and_unsafe_code_each_have_their_place() {
-    let places: [(&str, &[&str]); 3] =
-        [("reqwest", &["net"]), ("std::net", &[]), ("unsafe ", &["embed", "engine", "llama", "models", "sandbox"])];
+    let places: [(&str, &[&str]); 3] = [
+        ("reqwest", &["net"]),
+        ("std::net", &["net"]),
+        ("unsafe ", &["embed", "engine", "llama", "models", "sandbox"]),
+    ];
     for (module, text) in sources() {
         for (word, allowed) in places {
             assert!(!text.contains(word) || allowed.contains(&module.as_str()), "{module} has {word}");

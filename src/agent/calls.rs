@@ -5,8 +5,10 @@ use serde_json::json;
 
 use super::watch::subject;
 use super::{Agent, Ask, Turn, last_request};
+use crate::net::authority;
 use crate::policy::{Case, Decision, Survey, Verdict};
 use crate::protocol::{Action, Channel, Event, Message, Outcome, Permit, Risk, Role, Step, Tool, ToolCall};
+use crate::search::words;
 use crate::store::{Audited, Session};
 use crate::text::one_line;
 use crate::undo::Checkpoint;
@@ -80,7 +82,14 @@ impl Agent {
                     .map(|thread| thread.join().unwrap_or(Err((Outcome::Error, "the tool broke down".into()))))
                     .collect()
             });
-            for (call, result) in group.iter().zip(results) {
+            for (call, mut result) in group.iter().zip(results) {
+                // With no local model, the one that is answering gets the text itself.
+                if call.name == "summarize" && self.model.has_local() {
+                    let sink = &mut |event| channel.show(event);
+                    result = result.and_then(|text| {
+                        self.summary(text, &ask.cancel, sink).map_err(|error| (Outcome::Error, format!("{error:#}")))
+                    });
+                }
                 let (outcome, text) = result
                     .map_or_else(|(outcome, cause)| (outcome, format!("Error: {cause}")), |text| (Outcome::Ok, text));
                 let step = Step { call: call.clone(), outcome, result: self.desk.shorten(text, &ask.text) };
@@ -112,11 +121,6 @@ impl Agent {
             Ok(action) => action,
             Err(error) => return Ok(Err((Outcome::Error, self.mask.sure(&format!("{error:#}"))))),
         };
-        let prepare = || {
-            let mut survey = self.desk.gate.survey(&action.effects);
-            (survey.cover(|roots| self.checkpoints.take(roots)), survey)
-        };
-        let (mut checkpoint, survey) = prepare();
         let said =
             session.messages.iter().filter(|message| message.is_request()).map(|message| message.content.as_str());
         let tainted = session
@@ -129,6 +133,13 @@ impl Agent {
             said: said.collect(),
             allowed,
         };
+        let prepare = || {
+            let mut survey = self.desk.gate.survey(&action.effects);
+            survey.consider(&case);
+            (survey.cover(|roots| self.checkpoints.take(roots)), survey)
+        };
+        let (mut checkpoint, mut survey) = prepare();
+        survey.access.named = case.said.iter().flat_map(|text| words::addresses(text)).filter_map(authority).collect();
         let decision = self.desk.gate.judge(&survey, &action.effects, &case, channel)?;
         self.record(session, call, &survey, &decision, channel)?;
         match decision.verdict {

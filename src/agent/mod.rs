@@ -6,6 +6,7 @@ mod held;
 mod history;
 mod learning;
 mod preamble;
+mod research;
 #[cfg(test)]
 mod tests;
 mod watch;
@@ -21,7 +22,7 @@ use serde_json::{Value, json};
 use crate::config;
 use crate::prompt::Prompts;
 use crate::protocol::{
-    Cancel, Channel, Event, Finish, Message, Request, Risk, Role, Spending, Step, Tool, ToolCall, Usage,
+    Cancel, Channel, Citation, Event, Finish, Message, Request, Risk, Role, Spending, Step, Tool, ToolCall, Usage,
 };
 use crate::router::{Loader, Router};
 use crate::secrets::Mask;
@@ -32,6 +33,7 @@ use guide::Guide;
 
 pub use calls::HABIT;
 pub use history::last_request;
+pub use research::Finding;
 pub use watch::describe;
 
 pub struct Agent {
@@ -77,6 +79,7 @@ pub enum Stop {
 #[derive(Debug, Default)]
 pub struct Turn {
     pub answer: String,
+    pub citations: Vec<Citation>,
     pub stop: Stop,
     pub error: Option<anyhow::Error>,
     pub steps: Vec<Step>,
@@ -116,11 +119,15 @@ impl Agent {
     fn work(&self, session: &mut Session, ask: &Ask, turn: &mut Turn, channel: &mut dyn Channel) -> Result<Ending> {
         self.mend(session)?;
         self.desk.gate.begin_turn()?;
+        self.desk.quoted().clear();
         self.model.begin(ask.provider.as_deref(), &mut |event| channel.show(event))?;
         let mut guide = match &ask.allowed {
             Some(held) => self.carry_on(session, held, ask, turn, channel)?,
             None => self.open(session, ask, turn, channel)?,
         };
+        if let Some(answer) = guide.answer()? {
+            return Ok(Ending { message: Message::new(Role::Assistant, ""), stop: Stop::Done, notes: vec![answer] });
+        }
         let mut tokens_left = self.budget.max_tokens;
         let stopped = |message: Message, stop, phrase: &str, values: Value| {
             Ok(Ending {
@@ -162,8 +169,10 @@ impl Agent {
                     );
                 }
                 _ if reply.message.calls.is_empty() && !reply.broken_call => {
-                    let notes = guide.notes(&reply.message.content, &turn.steps)?;
-                    return Ok(Ending { message: reply.message, stop: Stop::Done, notes });
+                    let mut notes = guide.notes(&reply.message.content, &turn.steps)?;
+                    let (citations, stray) = self.cite(&ask.text, &reply.message.content, &self.desk.quoted())?;
+                    notes.extend(stray);
+                    return Ok(Ending { message: Message { citations, ..reply.message }, stop: Stop::Done, notes });
                 }
                 _ => {}
             }
@@ -222,7 +231,8 @@ impl Agent {
             message.content += &added;
             channel.show(Event::Text(added));
         }
-        (turn.answer, turn.stop) = (message.content.clone(), stop);
+        message.citations.iter().for_each(|citation| channel.show(Event::Cited(citation.clone())));
+        (turn.answer, turn.citations, turn.stop) = (message.content.clone(), message.citations.clone(), stop);
         self.store.append(session, message)?;
         // The answer is safe by now, so this is no failure of the turn.
         if let Err(error) = self.look_back(session, &turn.steps) {

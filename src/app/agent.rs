@@ -9,6 +9,7 @@ use super::App;
 use crate::agent::Agent;
 use crate::cloud::Provider;
 use crate::engine::Engine;
+use crate::library::Library;
 use crate::models::Machine;
 use crate::net::Net;
 use crate::prompt::Prompts;
@@ -51,7 +52,16 @@ impl App {
     pub fn agent(&self, name: Option<&str>, sink: Sink) -> Result<(Agent, String)> {
         let (config, prompts) = (&self.config, Prompts::load(&self.paths.profile.join("prompts"))?);
         let (workspace, (name, mut model)) = (self.workspace()?, self.router(name, sink)?);
-        let memory = if config.memory.enabled { self.memory(false, sink)? } else { self.records(sink)? };
+        let mut memory = self.records(sink)?;
+        let has_documents = config.library.enabled && memory.store.has_documents()?;
+        let embedder = (config.memory.enabled || has_documents).then(|| self.any_embedder(false, sink)).flatten();
+        memory.embedder = embedder.clone().filter(|_| config.memory.enabled).map(|embedder| embedder as _);
+        let reranker = self.reranker(false, &mut |event| {
+            if has_documents {
+                sink(event)
+            }
+        });
+        let library = Library { embedder, reranker, ..self.bare_library(memory.store.clone())? };
         self.connect(&mut model);
         model.named.iter().try_for_each(|name| model.check(name))?;
         // About an eighth of the window.
@@ -62,11 +72,8 @@ impl App {
             store: memory.store.clone(),
             checkpoints: self.checkpoints(workspace.root()),
             desk: Arc::new(Desk {
-                workspace,
-                memory,
-                saved: self.paths.results(),
-                gate: Default::default(),
-                result_bytes,
+                web: config.web.clone(),
+                ..Desk::new(workspace, memory, library, self.paths.results(), result_bytes)
             }),
             prompts,
             compression: Default::default(),
@@ -103,6 +110,7 @@ impl App {
         // A model that has yet to load may turn out to need the guide's tools.
         let is_guided = agent.model.guided() || !agent.model.has_local() && agent.model.loader.is_some();
         agent.tools = tools::enabled(&agent.desk, &config.tools, is_guided);
+        agent.tools.retain(|tool| config.library.enabled || tool.spec().name != "library_search");
         (agent.checkpoints, agent.mask) = (self.checkpoints(workspace), self.mask());
         (agent.compression, agent.budget) = (config.compression.clone(), config.agent.clone());
         agent.summariser = config.compression.model.clone().map(|name| self.summariser(name)).transpose()?;

@@ -19,7 +19,11 @@ impl App {
 
     /// The embedder, which is fetched only if `fetch` allows.
     pub fn embedder(&self, fetch: bool, sink: Sink) -> Result<MiniLm> {
-        let entry @ EmbedderEntry { name, pieces, .. } = self.embedder_entry()?;
+        self.mini_lm(self.embedder_entry()?, fetch, sink)
+    }
+
+    pub(super) fn mini_lm(&self, entry: &EmbedderEntry, fetch: bool, sink: Sink) -> Result<MiniLm> {
+        let EmbedderEntry { name, pieces, .. } = entry;
         let folder = match self.shelf.find_embedder(entry) {
             None if fetch => self.shelf.pull_embedder(entry, sink)?,
             folder => folder.with_context(|| format!("`hestia model pull {name}` adds search by meaning."))?,
@@ -43,12 +47,18 @@ impl App {
         Ok(Memory::new(Arc::new(self.store(sink)?), self.paths.memories(), self.config.memory.clone(), None))
     }
 
+    /// The embedder, or else a notice that there is none.
+    pub(super) fn any_embedder(&self, fetch: bool, sink: Sink) -> Option<Arc<MiniLm>> {
+        let embedder = self.embedder(fetch, sink).and_then(MiniLm::checked);
+        embedder
+            .map_err(|error| sink(Event::Notice(format!("Search is by keywords only. {error:#}"))))
+            .ok()
+            .map(Arc::new)
+    }
+
     pub fn memory(&self, fetch: bool, sink: Sink) -> Result<Memory> {
         let mut memory = self.records(sink)?;
-        match self.embedder(fetch, sink).and_then(MiniLm::checked) {
-            Ok(embedder) => memory.embedder = Some(Box::new(embedder) as Box<dyn Embedder>),
-            Err(error) => sink(Event::Notice(format!("Memory is searched by keywords only. {error:#}"))),
-        }
+        memory.embedder = self.any_embedder(fetch, sink).map(|embedder| embedder as Arc<dyn Embedder>);
         Ok(memory)
     }
 

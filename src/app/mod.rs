@@ -1,6 +1,7 @@
 //! Wires one profile together.
 
 mod agent;
+mod library;
 mod memory;
 mod trust;
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use super::screen::Screen;
+use super::screen::{Screen, source_line};
 use super::{Output, Overrides, on_interrupt, provider, report};
 use crate::agent::{Agent, Ask, Stop, Turn};
 use crate::app::App;
@@ -113,7 +113,7 @@ pub fn run(answer: impl FnOnce(&mut Screen) -> Answered, json: bool, started: In
         "model": spent.last().map(|last| format!("@{}", last.provider)).or(session.as_ref().map(|session| session.model.clone())),
         "stop": turn.stop,
         "tool_calls": turn.steps.iter().map(call).collect::<Vec<_>>(),
-        "citations": [],
+        "citations": turn.citations,
         "held": turn.held,
         "providers": spent,
         "usage": {
@@ -128,7 +128,8 @@ pub fn run(answer: impl FnOnce(&mut Screen) -> Answered, json: bool, started: In
     if let Some(error) = &turn.error {
         value["error"] = format!("{error:#}").into();
     }
-    Output { json: value, text: if streams { String::new() } else { turn.answer } }.print(json);
+    let text = [turn.answer].into_iter().chain(turn.citations.iter().map(source_line)).collect::<Vec<_>>().join("\n");
+    Output { json: value, text: if streams { String::new() } else { text } }.print(json);
     if let (Some((agent, cancel)), Some(session)) = (&agent, &mut session) {
         let mut screen = Screen::new(false);
         agent.reflect(session, false, cancel, &mut |event| screen.show(event)).unwrap_or_else(|error| report(&error));

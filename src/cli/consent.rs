@@ -23,6 +23,7 @@ fn describe(effect: &Effect) -> String {
         Effect::Copy { from, to } => heading(format!("Copy {} to {}", name(from), name(to))),
         Effect::Remove(path) => heading(format!("Delete {}", name(path))),
         Effect::Read(path) => heading(format!("Read {}", name(path))),
+        Effect::Fetch { url, .. } => heading(format!("Fetch {}", printable(url))),
         Effect::Note { before, after } => {
             format!("{}\n{}", heading("Change the notes".into()), diff(before.as_deref().unwrap_or(""), after))
                 .trim_end()

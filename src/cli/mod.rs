@@ -6,10 +6,12 @@ mod chat;
 mod config;
 mod consent;
 mod honcho;
+mod library;
 mod markdown;
 mod memory;
 mod model;
 mod provider;
+mod research;
 mod screen;
 mod session;
 
@@ -74,6 +76,14 @@ enum Command {
         #[arg(allow_hyphen_values = true)]
         text: String,
     },
+    /// Add, search and summarise your documents
+    #[command(subcommand)]
+    Library(library::Command),
+    /// Write a cited report from the library
+    Research(research::Options),
+    /// The child process that reads a document
+    #[command(hide = true)]
+    Extract { format: crate::extract::Format, path: std::path::PathBuf, out: std::path::PathBuf },
     /// See and decide held actions, rules and the audit log
     #[command(subcommand)]
     Approvals(approvals::Command),
@@ -112,6 +122,9 @@ struct Overrides {
     /// From 0, always the likeliest word, to 5
     #[arg(long, value_name = "T", value_parser = temperature, allow_negative_numbers = true)]
     temperature: Option<f64>,
+    /// Use only this collection of the library
+    #[arg(long, value_name = "NAME")]
+    collection: Option<String>,
     /// Only talk: use no tools, and read no files but those marked with @
     #[arg(long)]
     no_tools: bool,
@@ -129,6 +142,7 @@ impl Overrides {
         config.engine.threads = self.threads.or(config.engine.threads);
         config.agent.max_tokens = self.max_tokens.map_or(config.agent.max_tokens, |tokens| tokens as usize);
         config.sampling.temperature = self.temperature.or(config.sampling.temperature);
+        config.library.collection = self.collection.clone().or(config.library.collection.take());
         if self.no_tools {
             config.tools.toolsets = Some(Vec::new());
         }
@@ -220,6 +234,11 @@ fn dispatch(cli: Cli, started: Instant) -> Result<ExitCode> {
         }
         Command::Approvals(approvals::Command::Allow { id }) => {
             return Ok(ask::run(|screen| ask::carry_on(app()?, &id, screen), cli.json, started));
+        }
+        Command::Library(command) => library::run(&app()?, command, &mut screen)?,
+        Command::Research(options) => research::run(app()?, options, &mut screen)?,
+        Command::Extract { format, path, out } => {
+            return crate::extract::serve(&path, format, &out).map(|()| ExitCode::SUCCESS);
         }
         Command::Approvals(command) => approvals::run(&app()?, command, &mut screen)?,
         Command::Undo { force } => approvals::undo(&app()?, force, &mut |event| screen.show(event))?,

@@ -134,16 +134,17 @@ pub fn list(app: &App, machine: &Machine) -> Output {
     }
     for entry in &app.shelf.catalogue.embedders {
         let installed = app.shelf.find_embedder(entry).is_some();
-        let here = if installed { "on disk (embedder)" } else { "embedder" };
+        let kind = if entry.reranks { "reranker" } else { "embedder" };
+        let here = if installed { format!("on disk ({kind})") } else { kind.to_owned() };
         rows.push(vec![
             entry.name.clone(),
             size((entry.gigabytes * 1e9) as u64),
             entry.pieces.to_string(),
             entry.licence.clone(),
-            here.into(),
+            here,
         ]);
         all.push(json!({
-            "name": entry.name, "installed": installed, "embedder": true, "repository": entry.repository, "licence": entry.licence,
+            "name": entry.name, "installed": installed, kind: true, "repository": entry.repository, "licence": entry.licence,
         }));
     }
     Output { text: table(&rows), json: all.into() }

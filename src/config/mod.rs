@@ -12,7 +12,9 @@ use serde::{Deserialize, Serialize};
 
 pub use file::{edit, read, set};
 pub use paths::{Paths, expand_home, private_file, private_folder, real_path};
-pub use trust::{ApprovalMode, Approvals, Fallback, KeySource, Network, Provider, ProviderKind, Undo};
+pub use trust::{
+    ApprovalMode, Approvals, Fallback, KeySource, Network, Provider, ProviderKind, SearchEngine, Undo, Web,
+};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -26,6 +28,8 @@ pub struct Config {
     pub agent: Agent,
     pub tools: Tools,
     pub memory: Memory,
+    pub library: Library,
+    pub web: Web,
     pub compression: Compression,
     pub engine: Engine,
     pub sampling: Sampling,
@@ -44,6 +48,22 @@ pub struct Memory {
 impl Default for Memory {
     fn default() -> Self {
         Self { enabled: true, embedder: None, nudge_interval: 10, memory_char_limit: 2200, user_char_limit: 1375 }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Library {
+    /// Whether questions are put to it.
+    pub enabled: bool,
+    pub collection: Option<String>,
+    pub rerank: bool,
+    pub timeout_seconds: u64,
+}
+
+impl Default for Library {
+    fn default() -> Self {
+        Self { enabled: true, collection: None, rerank: true, timeout_seconds: 120 }
     }
 }
 
@@ -255,6 +275,7 @@ impl Config {
             ("agent.max_steps", Some(self.agent.max_steps as f64), 1.0, 1e4),
             ("agent.max_tokens", Some(self.agent.max_tokens as f64), 1.0, 1e7),
             ("tools.timeout_seconds", Some(self.tools.timeout_seconds as f64), 1.0, 604_800.0),
+            ("library.timeout_seconds", Some(self.library.timeout_seconds as f64), 1.0, 604_800.0),
             ("undo.max_mb", Some(self.undo.max_mb as f64), 1.0, 1e7),
             ("memory.nudge_interval", Some(self.memory.nudge_interval as f64), 1.0, 1e6),
             ("memory.memory_char_limit", Some(self.memory.memory_char_limit as f64), 100.0, 1e6),

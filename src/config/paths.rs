@@ -58,6 +58,11 @@ impl Paths {
         self.profile.join("rules.toml")
     }
 
+    /// Where pages from the web are kept.
+    pub fn saved_pages(&self) -> PathBuf {
+        self.own().join("library")
+    }
+
     pub fn checkpoints(&self) -> PathBuf {
         self.own().join("checkpoints")
     }

@@ -110,6 +110,27 @@ impl Default for Provider {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SearchEngine {
+    Searxng,
+    Firecrawl,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Web {
+    pub search: Option<SearchEngine>,
+    pub search_url: Option<String>,
+    pub api_key: Option<Value>,
+}
+
+impl Web {
+    pub fn keys(&self) -> Result<Vec<KeySource>> {
+        Provider { api_key: self.api_key.clone(), ..Provider::default() }.keys()
+    }
+}
+
 pub enum KeySource {
     Variable(String),
     File(PathBuf),
@@ -150,9 +171,13 @@ impl Provider {
 }
 
 impl Config {
-    /// Where every provider's keys are.
+    /// Where all of Hestia's own keys are.
     pub fn keys(&self) -> Vec<KeySource> {
-        self.providers.values().flat_map(|provider| provider.keys().unwrap_or_default()).collect()
+        self.providers
+            .values()
+            .flat_map(|provider| provider.keys().unwrap_or_default())
+            .chain(self.web.keys().unwrap_or_default())
+            .collect()
     }
 
     pub(super) fn check_trust(&self) -> Result<()> {
@@ -177,6 +202,7 @@ impl Config {
                 "providers.{name} needs prices from 0 to 1000000."
             );
         }
+        self.web.keys().map_err(|error| anyhow::anyhow!("web.api_key {error}."))?;
         for name in &self.fallback.providers {
             ensure!(
                 self.providers.contains_key(name),

@@ -1,4 +1,4 @@
-//! BERT's forward pass with mean pooling. Unlike candle-transformers' own, it needs no padding, leaves the
+//! BERT's forward pass, with mean pooling or a cross-encoder's head. Unlike candle-transformers' own, it needs no padding, leaves the
 //! vocabulary's table in the mapped file, and does each step between two products in one pass.
 
 use std::path::Path;
@@ -33,7 +33,14 @@ struct Layer {
     down: (Linear, Norm),
 }
 
-struct Weights(MmapedSafetensors);
+/// The file, and what the encoder's names begin with in it.
+struct Weights(MmapedSafetensors, &'static str);
+
+/// A text's word pieces. In a pair, those of the second text begin at `second`.
+pub struct Pieces {
+    pub ids: Vec<u32>,
+    pub second: usize,
+}
 
 pub struct Bert {
     shape: Shape,
@@ -45,7 +52,7 @@ pub struct Bert {
 impl Weights {
     /// A tensor's numbers, which have to come in rows of `width`.
     fn numbers(&self, name: &str, width: usize) -> Result<&[[u8; 4]]> {
-        let view = self.0.get(name)?;
+        let view = self.0.get(&format!("{}{name}", if name.starts_with("classifier") { "" } else { self.1 }))?;
         let fits = DType::try_from(view.dtype())? == DType::F32 && view.shape().last() == Some(&width);
         ensure!(fits, "{name} has an unexpected shape");
         Ok(view.data().as_chunks().0)
@@ -109,7 +116,9 @@ impl Bert {
 
     pub fn load(folder: &Path) -> Result<Self> {
         let shape: Shape = serde_json::from_slice(&std::fs::read(folder.join("config.json"))?)?;
-        let weights = Weights(Self::map(folder)?);
+        let file = Self::map(folder)?;
+        let prefix = if file.get("classifier.weight").is_ok() { "bert." } else { "" };
+        let weights = Weights(file, prefix);
         let (hidden, wide) = (shape.hidden_size, shape.intermediate_size);
         let norm = weights.norm("embeddings", &shape)?;
         ensure!(hidden.checked_rem(shape.num_attention_heads) == Some(0), "its config.json is damaged");
@@ -131,12 +140,16 @@ impl Bert {
         Ok(Self { shape, weights, norm, layers })
     }
 
-    fn look_up(&self, texts: &[Vec<u32>]) -> Result<Tensor> {
+    fn look_up(&self, texts: &[Pieces]) -> Result<Tensor> {
         let width = self.shape.hidden_size;
         let row = |table: &str, index| self.weights.row(&format!("embeddings.{table}_embeddings.weight"), width, index);
         let mut numbers = Vec::new();
-        for (position, id) in texts.iter().flat_map(|ids| ids.iter().enumerate()) {
-            let parts = row("word", *id as usize)?.zip(row("position", position)?).zip(row("token_type", 0)?);
+        for ((position, id), second) in
+            texts.iter().flat_map(|text| text.ids.iter().enumerate().zip(std::iter::repeat(text.second)))
+        {
+            let parts = row("word", *id as usize)?
+                .zip(row("position", position)?)
+                .zip(row("token_type", usize::from(position >= second))?);
             numbers.extend(parts.map(|((word, position), kind)| word + position + kind));
         }
         let pieces = numbers.len() / width;
@@ -153,11 +166,11 @@ impl Bert {
         Ok(shares.matmul(&parts.i(2)?)?.transpose(0, 1)?.reshape((pieces, heads * width))?)
     }
 
-    /// A vector of length one for each text's word pieces.
-    pub fn vectors(&self, texts: &[Vec<u32>]) -> Result<Vec<Vec<f32>>> {
+    /// For each text, a row for each of its word pieces.
+    fn states(&self, texts: &[Pieces]) -> Result<Vec<Tensor>> {
         let each_text = |all: &Tensor| {
-            let starts = texts.iter().scan(0, |at, ids| Some(std::mem::replace(at, *at + ids.len())));
-            starts.zip(texts).map(|(start, ids)| all.narrow(0, start, ids.len())).collect::<Result<Vec<_>, _>>()
+            let starts = texts.iter().scan(0, |at, text| Some(std::mem::replace(at, *at + text.ids.len())));
+            starts.zip(texts).map(|(start, text)| all.narrow(0, start, text.ids.len())).collect::<Result<Vec<_>, _>>()
         };
         let mut state = self.look_up(texts)?;
         for layer in &self.layers {
@@ -166,6 +179,32 @@ impl Bert {
             state = merge(&layer.attention, &Tensor::cat(&mixed, 0)?, &state)?;
             state = merge(&layer.down, &layer.up.apply(&state, |_, row| kernels::gelu(row))?, &state)?;
         }
+        Ok(each_text(&state)?)
+    }
+
+    /// A cross-encoder's score for each pair.
+    pub fn scores(&self, pairs: &[Pieces]) -> Result<Vec<f32>> {
+        let width = self.shape.hidden_size;
+        let unit = |layer: &str, index: usize, input: &[f32]| {
+            let product: f32 =
+                self.weights.row(&format!("{layer}.weight"), width, index)?.zip(input).map(|(a, b)| a * b).sum();
+            let biases =
+                self.weights.numbers(&format!("{layer}.bias"), if layer == "classifier" { 1 } else { width })?;
+            anyhow::Ok(product + f32::from_le_bytes(biases[index]))
+        };
+        let score = |rows: &Tensor| {
+            let first = rows.i(0)?.to_vec1()?;
+            unit(
+                "classifier",
+                0,
+                &(0..width).map(|index| Ok(unit("pooler.dense", index, &first)?.tanh())).collect::<Result<Vec<_>>>()?,
+            )
+        };
+        self.states(pairs)?.iter().map(score).collect()
+    }
+
+    /// A vector of length one for each text.
+    pub fn vectors(&self, texts: &[Pieces]) -> Result<Vec<Vec<f32>>> {
         let pool = |rows: &Tensor| {
             let mut sum = vec![0.0; self.shape.hidden_size];
             rows.to_vec2()?.iter().for_each(|row| kernels::add(&mut sum, row));
@@ -173,6 +212,6 @@ impl Bert {
             ensure!(length.is_normal(), "The embedder's weights are damaged. Remove the model and pull it again");
             Ok(sum.iter().map(|x| x / length).collect())
         };
-        each_text(&state)?.iter().map(pool).collect()
+        self.states(texts)?.iter().map(pool).collect()
     }
 }

@@ -1,4 +1,4 @@
-//! Sentence vectors from a MiniLM, in Candle.
+//! Sentence vectors and relevance scores from a MiniLM, in Candle.
 
 mod bert;
 mod kernels;
@@ -8,13 +8,13 @@ mod tests;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use rayon::prelude::*;
 use tokenizers::{Tokenizer, TruncationParams};
 
 use crate::protocol::Embedder;
 use crate::text;
-use bert::Bert;
+use bert::{Bert, Pieces};
 
 /// Texts are laid end to end, with no padding, in batches of about this many word pieces.
 const BATCH_PIECES: usize = 512;
@@ -66,10 +66,61 @@ impl MiniLm {
         Ok(encoding.map_err(|error| anyhow!(error))?.get_ids().to_vec())
     }
 
+    /// With a cross-encoder: how well each text answers `query`. Above zero is likely.
+    pub fn relevance(&self, query: &str, texts: &[String]) -> Result<Vec<f32>> {
+        let (tokenizer, bert) = self.loaded()?;
+        let pair = |text: &String| {
+            let encoding = tokenizer
+                .encode_fast((text::head(query, 1000), text::head(text, self.pieces * BYTES_PER_PIECE)), true)
+                .map_err(|error| anyhow!(error))?;
+            Ok(Pieces {
+                ids: encoding.get_ids().to_vec(),
+                second: encoding.get_type_ids().iter().take_while(|kind| **kind == 0).count(),
+            })
+        };
+        in_batches(&texts.par_iter().map(pair).collect::<Result<Vec<_>>>()?, |batch| bert.scores(batch))
+    }
+
+    /// Vectors that between them stand for all of each text, which is cut into chunks that fit, each after its title.
+    pub fn embed_whole(&self, texts: &[(String, String)]) -> Result<Vec<Vec<Vec<f32>>>> {
+        let (tokenizer, bert) = self.loaded()?;
+        let chunks = |(title, text): &(String, String)| {
+            let title = self.tokenize(text::head(title, self.pieces / 2))?;
+            let (closing, opening) = title.split_last().context("The tokenizer is damaged")?;
+            let opening = &opening[..opening.len().min(self.pieces / 4)];
+            let encoding = tokenizer.encode_fast(text.as_str(), false).map_err(|error| anyhow!(error))?;
+            let ids: Vec<_> = [&encoding]
+                .into_iter()
+                .chain(encoding.get_overflowing())
+                .flat_map(|part| part.get_ids())
+                .copied()
+                .collect();
+            let count = ids.len().div_ceil(self.pieces - opening.len() - 1).max(1);
+            let chunk = |ids: &[u32]| Pieces { ids: [opening, ids, &[*closing]].concat(), second: usize::MAX };
+            Ok(ids.chunks(ids.len().div_ceil(count).max(1)).map(chunk).collect::<Vec<_>>())
+        };
+        let chunks = texts.par_iter().map(chunks).collect::<Result<Vec<_>>>()?;
+        let counts: Vec<_> = chunks.iter().map(Vec::len).collect();
+        let mut vectors =
+            in_batches(&chunks.into_iter().flatten().collect::<Vec<_>>(), |batch| bert.vectors(batch))?.into_iter();
+        Ok(counts.into_iter().map(|count| vectors.by_ref().take(count).collect()).collect())
+    }
+
     /// The model's limit in word pieces, if `text` reaches it.
     pub fn cuts(&self, text: &str) -> Option<usize> {
         self.tokenize(text).is_ok_and(|ids| ids.len() == self.pieces).then_some(self.pieces)
     }
+}
+
+/// Runs `work` on batches of texts, side by side.
+fn in_batches<T: Send>(texts: &[Pieces], work: impl Fn(&[Pieces]) -> Result<Vec<T>> + Sync) -> Result<Vec<T>> {
+    let mut used = 0;
+    let batches = texts.split_inclusive(|text| {
+        used = if used >= BATCH_PIECES { text.ids.len() } else { used + text.ids.len() };
+        used >= BATCH_PIECES
+    });
+    let done = batches.collect::<Vec<_>>().into_par_iter().with_max_len(1).map(&work).collect::<Result<Vec<_>>>()?;
+    Ok(done.into_iter().flatten().collect())
 }
 
 impl Embedder for MiniLm {
@@ -79,13 +130,7 @@ impl Embedder for MiniLm {
 
     fn embed(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>> {
         let (_, bert) = self.loaded()?;
-        let ids = texts.par_iter().map(|text| self.tokenize(text)).collect::<Result<Vec<_>>>()?;
-        let mut used = 0;
-        let batches = ids.split_inclusive(|ids| {
-            used = if used >= BATCH_PIECES { ids.len() } else { used + ids.len() };
-            used >= BATCH_PIECES
-        });
-        let batches: Vec<_> = batches.collect();
-        Ok(batches.par_iter().with_max_len(1).map(|batch| bert.vectors(batch)).collect::<Result<Vec<_>>>()?.concat())
+        let pieces = |text: &&str| Ok(Pieces { ids: self.tokenize(text)?, second: usize::MAX });
+        in_batches(&texts.par_iter().map(pieces).collect::<Result<Vec<_>>>()?, |batch| bert.vectors(batch))
     }
 }

@@ -31,7 +31,7 @@ const EMBEDDED_AT_ONCE: usize = 64;
 pub struct Memory {
     pub store: Arc<Store>,
     /// `None` where search is by keywords only.
-    pub embedder: Option<Box<dyn Embedder>>,
+    pub embedder: Option<Arc<dyn Embedder>>,
     pub settings: config::Memory,
     /// Where the notes are.
     folder: PathBuf,
@@ -65,7 +65,7 @@ impl Memory {
         store: Arc<Store>,
         folder: PathBuf,
         settings: config::Memory,
-        embedder: Option<Box<dyn Embedder>>,
+        embedder: Option<Arc<dyn Embedder>>,
     ) -> Self {
         Self { store, embedder, settings, folder, present: Mutex::default() }
     }

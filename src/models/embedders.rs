@@ -17,6 +17,11 @@ pub struct EmbedderEntry {
     pub repository: String,
     pub gigabytes: f64,
     pub pieces: usize,
+    #[serde(default)]
+    pub multilingual: bool,
+    /// Whether it scores pairs of texts, and gives no vectors.
+    #[serde(default)]
+    pub reranks: bool,
     pub licence: String,
 }
 
@@ -31,8 +36,9 @@ impl Catalogue {
     /// The one that is set, or the default.
     pub fn chosen_embedder(&self, name: Option<&str>) -> Result<&EmbedderEntry> {
         let name = name.unwrap_or(&self.embedders[0].name);
-        self.embedder(name).with_context(|| {
-            let names: Vec<_> = self.embedders.iter().map(|entry| entry.name.as_str()).collect();
+        self.embedder(name).filter(|entry| !entry.reranks).with_context(|| {
+            let names: Vec<_> =
+                self.embedders.iter().filter(|entry| !entry.reranks).map(|entry| entry.name.as_str()).collect();
             format!("memory.embedder is {name:?}. Choose from {}.", names.join(", "))
         })
     }
@@ -52,7 +58,7 @@ impl Shelf {
         ensure!(self.hub.is_open(), "{name} is not on disk, and Hestia is offline. Pull it when online.");
         let (remote, folder) = (self.hub.list(repository)?, self.folder.join(name));
         let _lock = self.lock(&folder, name, sink)?;
-        sink(Event::Notice(format!("Fetching {name}, for memory, from {repository} (licence: {licence}).")));
+        sink(Event::Notice(format!("Fetching {name}, for search, from {repository} (licence: {licence}).")));
         let listed = |path: &&str| {
             remote.iter().find(|file| file.path == *path).with_context(|| format!("{repository} has no {path}"))
         };

@@ -113,6 +113,15 @@ pub struct Case<'a> {
     pub allowed: Option<&'a [String]>,
 }
 
+impl Case<'_> {
+    /// Whether the user has written a host's name.
+    fn names(&self, host: &str) -> bool {
+        let mut words =
+            self.said.iter().flat_map(|text| text.split(|c: char| !c.is_alphanumeric() && !".-_".contains(c)));
+        words.any(|word| word.trim_end_matches('.').eq_ignore_ascii_case(host))
+    }
+}
+
 #[derive(Default)]
 struct State {
     settings: Settings,
@@ -256,16 +265,11 @@ impl Gate {
 impl Finding {
     /// Whether a rule can stand for a person's consent to this.
     fn can_be_ruled(&self, case: &Case) -> bool {
-        let is_named = |host: &String| {
-            let words =
-                case.said.iter().flat_map(|text| text.split(|c: char| !c.is_alphanumeric() && !".-_".contains(c)));
-            words.into_iter().any(|word| word.trim_end_matches('.').eq_ignore_ascii_case(host))
-        };
         match &self.subject {
             Subject::Unknown => false,
             Subject::Files(_) if self.firm => false,
             Subject::Files(_) => self.risk < Risk::High || !self.paths().any(|path| secrets::is_in_file(path)),
-            Subject::Host(host) => !case.tainted || is_named(host),
+            Subject::Host(host) => !case.tainted || case.names(host),
             Subject::Command(command) => {
                 !case.tainted
                     || self.operation != Operation::Network

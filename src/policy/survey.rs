@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Operation, Settings, shell};
+use super::{Case, Operation, Settings, shell};
 use crate::config::real_path;
 use crate::protocol::{Access, Effect, Risk};
 use crate::secrets;
@@ -77,6 +77,8 @@ pub struct Survey {
     pub changed: Vec<PathBuf>,
     /// The private places that it names.
     revealed: Vec<PathBuf>,
+    /// The hosts that the model has chosen to fetch from.
+    chosen: Vec<String>,
     pub access: Access,
 }
 
@@ -112,6 +114,7 @@ impl Survey {
             opaque: false,
             changed: Vec::new(),
             revealed: Vec::new(),
+            chosen: Vec::new(),
             access: Access::default(),
         };
         for effect in effects {
@@ -130,6 +133,7 @@ impl Survey {
                 }
                 Effect::Copy { to, .. } => survey.change(to, Change::Replace, None),
                 Effect::Remove(path) => survey.change(path, Change::Delete, None),
+                Effect::Fetch { url, chosen } => survey.fetch(url, *chosen),
                 Effect::Note { .. } => survey.raise(Risk::High, "changes the notes that every later session reads"),
                 Effect::Run(command, opinion) => {
                     survey.runs = true;
@@ -194,6 +198,33 @@ impl Survey {
         }
         if hosts.is_empty() {
             self.add(Risk::High, Operation::Network, command, reason);
+        }
+    }
+
+    fn fetch(&mut self, url: &str, chosen: bool) {
+        let host = url::Url::parse(url).ok().and_then(|url| url.host_str().map(String::from)).unwrap_or_default();
+        if !self.settings.network.allows(&host) {
+            self.forbidden = Some("it needs the network, and Hestia is offline".into());
+        }
+        self.chosen.extend(chosen.then(|| host.clone()));
+        self.add(Risk::Medium, Operation::Network, Subject::Host(host.clone()), &format!("sends a request to {host}"));
+    }
+
+    /// An address can carry data. So once the model has read foreign text, one of its own choosing is of high risk.
+    pub fn consider(&mut self, case: &Case) {
+        for host in self
+            .chosen
+            .clone()
+            .into_iter()
+            .filter(|host| case.tainted && !case.names(host) && !self.settings.network.lists(host))
+            .collect::<Vec<_>>()
+        {
+            self.add(
+                Risk::High,
+                Operation::Network,
+                Subject::Host(host),
+                "may pass on what it has read, to a host that you have not named",
+            );
         }
     }
 

@@ -31,7 +31,11 @@ const BUILT_IN: &[(&str, &str)] = built_in!(
     "title.j2",
     "review.j2",
     "recalled.j2",
-    "answers.j2"
+    "answers.j2",
+    "supports.j2",
+    "digest.j2",
+    "questions.j2",
+    "finding.j2"
 );
 
 /// The template for a model file that has none of its own.

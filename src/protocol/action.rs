@@ -37,6 +37,11 @@ pub enum Effect {
     Remove(PathBuf),
     /// A shell command, with the model's own opinion of it.
     Run(String, Risk),
+    /// A request to a web address, which the model has `chosen` or else the settings have.
+    Fetch {
+        url: String,
+        chosen: bool,
+    },
     /// A change to the notes that the user's own words do not support.
     Note {
         before: Option<String>,
@@ -62,6 +67,8 @@ pub struct Access {
     pub credentials: bool,
     pub withheld: Vec<String>,
     pub network: bool,
+    /// The hosts, each with its port, that the user has written out. They may be private.
+    pub named: Vec<String>,
     /// Whether files and processes are not confined at all.
     pub unconfined: bool,
 }

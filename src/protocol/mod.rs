@@ -40,6 +40,26 @@ pub struct ToolCall {
     pub arguments: Value,
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Citation {
+    pub path: String,
+    pub page: Option<u32>,
+    pub heading: String,
+    pub quote: String,
+}
+
+impl Citation {
+    /// The file's name, and the page or else the heading.
+    pub fn place(&self) -> String {
+        let name = self.path.rsplit('/').next().unwrap_or_default();
+        match self.page {
+            Some(page) => format!("{name}, page {page}"),
+            None if self.heading.is_empty() => name.to_owned(),
+            None => format!("{name}, under “{}”", self.heading),
+        }
+    }
+}
+
 /// One message of a conversation. Its JSON form is stored, so fields may only be added.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -57,6 +77,9 @@ pub struct Message {
     /// The workspace files that a user's message is about.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub files: Vec<String>,
+    /// What an answer rests on. The model does not read these.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub citations: Vec<Citation>,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub thinking: String,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -273,6 +296,7 @@ pub enum Event {
     Spent(Spending),
     /// Files that code put before the model.
     Attached(Vec<String>),
+    Cited(Citation),
     CallStarted(ToolCall),
     CallEnded(Step),
 }

@@ -14,7 +14,7 @@ use linux::confined;
 #[cfg(target_os = "macos")]
 use macos::confined;
 
-pub use process::{Ending, run, unavailable};
+pub use process::{Ending, quote, run, unavailable};
 pub use workspace::Workspace;
 
 #[cfg(not(any(target_os = "linux", target_os = "macos")))]

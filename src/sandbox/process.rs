@@ -68,6 +68,12 @@ pub fn run(script: &str, folder: &Path, permit: &Permit) -> Result<(String, Endi
     watched
 }
 
+/// `word` as one argument of a shell command, whatever is in it.
+pub fn quote(word: &str) -> String {
+    let plain = word.chars().all(|c| c.is_alphanumeric() || "._-/=".contains(c));
+    if plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}
+
 pub fn shell(script: &str) -> Command {
     let mut command = Command::new(if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" });
     command.arg("-c").arg(script);

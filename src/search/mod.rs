@@ -3,7 +3,7 @@
 pub mod dates;
 pub mod history;
 mod passages;
-mod query;
+pub mod query;
 pub mod speech;
 mod terms;
 #[cfg(test)]

@@ -107,6 +107,14 @@ pub fn instruction_and_payload(text: &str) -> (&str, &str) {
     at.map_or((text, ""), |at| (&text[..at], text[at + 1..].trim()))
 }
 
+/// The web addresses in a text, without the punctuation after them.
+pub fn addresses(text: &str) -> Vec<&str> {
+    static ADDRESS: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"https?://[^\s<>"`，。]+"#).expect("a fixed pattern"));
+    let ends = |address: &str, c: char| ".,;:!?'".contains(c) || c == ')' && !address.contains('(');
+    ADDRESS.find_iter(text).map(|found| found.as_str().trim_end_matches(|c| ends(found.as_str(), c))).collect()
+}
+
 /// Whether a bare token is written like a file's name.
 pub fn is_path(token: &str) -> bool {
     let Some((stem, extension)) = token.rsplit_once('.') else { return false };

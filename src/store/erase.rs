@@ -68,7 +68,10 @@ impl Store {
                  FROM messages CROSS JOIN sessions ON sessions.id = session WHERE user = ?1)",
                 [&self.user],
             )?;
-            Ok(db.execute_batch("INSERT INTO message_words (message_words) VALUES ('optimize')")?)
+            Ok(db.execute_batch(
+                "INSERT INTO message_words (message_words) VALUES ('optimize');
+                                 INSERT INTO passage_words (passage_words) VALUES ('optimize')",
+            )?)
         })?;
         let busy: bool = self.db().query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))?;
         ensure!(!busy, "Another Hestia is reading the database, so its log still holds the old text. Close it.");

@@ -3,6 +3,7 @@
 mod erase;
 mod hindsight;
 mod index;
+mod library;
 mod profiles;
 mod sessions;
 #[cfg(test)]
@@ -23,6 +24,7 @@ use crate::protocol::{Event, Sink};
 pub use erase::Erased;
 pub use hindsight::Review;
 pub use index::{Entry, searchable};
+pub use library::{Filed, Filing, Passage, Source};
 pub use profiles::{Profile, Subject};
 pub use sessions::{Compression, Session, Summary};
 pub use trust::{Audited, Held};
@@ -32,7 +34,8 @@ pub use work::{Job, Pin, PinKind};
 const NOT_SAVED: &str = "Cannot save to the database. If the disk is full, free some space; what was saved is safe";
 
 /// Step N takes the database from version N to N + 1. Released steps never change.
-const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
+const MIGRATIONS: &[&str] =
+    &[include_str!("migrations/1.sql"), include_str!("migrations/2.sql"), include_str!("migrations/3.sql")];
 
 /// File systems without the shared memory that a write-ahead log needs.
 const SHARED_FILE_SYSTEMS: &[&str] =

@@ -22,11 +22,22 @@ impl Vector {
         Self(numbers.iter().map(|x| (x * scale).round() as i8 as u8).collect())
     }
 
+    /// Several, end to end.
+    pub(super) fn joined(vectors: &[Vec<f32>]) -> Self {
+        Self(vectors.iter().flat_map(|numbers| Self::new(numbers).0).collect())
+    }
+
     pub fn cosine(&self, other: &Self) -> f32 {
+        self.nearest(&other.0)
+    }
+
+    /// The highest cosine with any of the vectors that lie end to end in `others`.
+    pub(super) fn nearest(&self, others: &[u8]) -> f32 {
         let dot = |a: &[u8], b: &[u8]| {
             a.iter().zip(b).map(|(x, y)| i32::from(*x as i8) * i32::from(*y as i8)).sum::<i32>() as f32
         };
-        dot(&self.0, &other.0) / (dot(&self.0, &self.0) * dot(&other.0, &other.0)).sqrt().max(1.0)
+        let cosine = |other| dot(&self.0, other) / (dot(&self.0, &self.0) * dot(other, other)).sqrt().max(1.0);
+        others.chunks(self.0.len().max(1)).map(cosine).fold(-1.0, f32::max)
     }
 
     fn sketch(&self) -> [u8; SKETCH_BYTES] {
@@ -95,7 +106,8 @@ impl Store {
             let dropped = db.execute("INSERT OR IGNORE INTO unembedded SELECT message FROM vectors", [])?;
             db.execute_batch(
                 "DELETE FROM vectors; DELETE FROM sketches;
-                 UPDATE honcho_profiles SET vector = NULL; UPDATE hindsight SET vector = NULL",
+                 UPDATE honcho_profiles SET vector = NULL; UPDATE hindsight SET vector = NULL;
+                 UPDATE passage_vectors SET numbers = NULL",
             )?;
             db.execute("REPLACE INTO settings VALUES ('embedder', ?)", [name])?;
             Ok(dropped > 0)

@@ -68,13 +68,10 @@ impl Folder {
         let root = TempDir::new().unwrap();
         let (work, home) = (root.path().join("work"), root.path().join("home"));
         std::fs::create_dir(&work).unwrap();
-        let desk = Arc::new(Desk {
-            workspace: Workspace::new(&work, &home).unwrap(),
-            memory: memory(&home, ""),
-            saved: home.join("results"),
-            gate: Default::default(),
-            result_bytes: 2000,
-        });
+        let memory = memory(&home, "");
+        let library = crate::library::Library::new(memory.store.clone(), std::time::Duration::from_secs(30));
+        let desk =
+            Arc::new(Desk::new(Workspace::new(&work, &home).unwrap(), memory, library, home.join("results"), 2000));
         let folder = Self { root, desk };
         folder.configure(|_| {});
         files.iter().for_each(|(name, text)| folder.write(name, text));

@@ -1,13 +1,17 @@
 //! What every tool works with: the workspace, memory, and long texts put by under a `saved:` name.
 
+use std::collections::VecDeque;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::text_file::TextFile;
-use crate::config::private_folder;
+use crate::config::{self, private_folder};
+use crate::extract::{self, Format};
+use crate::library::{Library, Quote};
 use crate::memory::Memory;
 use crate::policy::Gate;
 use crate::sandbox::Workspace;
@@ -15,11 +19,18 @@ use crate::{search, text};
 
 const SAVED: &str = "saved:";
 const ID_LENGTH: usize = 6;
+const EXTRACTED: usize = 8;
 const KEPT_FOR: Duration = Duration::from_secs(7 * 24 * 3600);
 
 pub struct Desk {
     pub workspace: Workspace,
     pub memory: Memory,
+    pub library: Library,
+    /// What the library has put before the model in this turn.
+    pub quoted: Mutex<Vec<Quote>>,
+    /// The texts of the latest documents that were read, each with its path and time.
+    pub extracted: Mutex<VecDeque<(PathBuf, SystemTime, String)>>,
+    pub web: config::Web,
     pub saved: PathBuf,
     pub gate: Gate,
     /// The most that one result puts before the model.
@@ -27,6 +38,15 @@ pub struct Desk {
 }
 
 impl Desk {
+    pub fn new(workspace: Workspace, memory: Memory, library: Library, saved: PathBuf, result_bytes: usize) -> Self {
+        let (quoted, extracted, web, gate) = Default::default();
+        Self { workspace, memory, library, quoted, extracted, web, saved, gate, result_bytes }
+    }
+
+    pub fn quoted(&self) -> MutexGuard<'_, Vec<Quote>> {
+        self.quoted.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// Where an existing workspace file or a saved text is.
     pub fn locate(&self, name: &str) -> Result<PathBuf> {
         if let Some(id) = name.strip_prefix(SAVED) {
@@ -47,12 +67,35 @@ impl Desk {
         Ok(path)
     }
 
+    /// A file's text. That of a document such as a PDF is extracted.
     pub fn read(&self, name: &str) -> Result<String> {
+        self.text(name, Format::is_packed)
+    }
+
+    /// Like `read`, but a web page is without its markup too.
+    pub fn readable(&self, name: &str) -> Result<String> {
+        self.text(name, Format::needs_parser)
+    }
+
+    fn text(&self, name: &str, is_extracted: fn(Format) -> bool) -> Result<String> {
         ensure!(
             !self.is_guarded(name),
             "{name} may hold secrets or is kept by a rule, so it needs read_file and the user's consent"
         );
-        Ok(TextFile::open(self.locate(name)?, name)?.text.replace("\r\n", "\n"))
+        let path = self.locate(name)?;
+        if !is_extracted(Format::of(&path)) {
+            return Ok(TextFile::open(path, name)?.text.replace("\r\n", "\n"));
+        }
+        let (time, mut kept) =
+            (path.metadata()?.modified()?, self.extracted.lock().unwrap_or_else(PoisonError::into_inner));
+        if let Some((.., text)) = kept.iter().find(|(own, at, _)| (own, at) == (&path, &time)) {
+            return Ok(text.clone());
+        }
+        let document = extract::read(&path, Format::of(&path), self.library.timeout, &Default::default());
+        let text = document.with_context(|| format!("cannot read {name}"))?.text();
+        kept.push_front((path, time, text.clone()));
+        kept.truncate(EXTRACTED);
+        Ok(text)
     }
 
     /// Whether the gate has to be asked before a file is read.

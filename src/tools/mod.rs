@@ -2,6 +2,7 @@
 
 mod calculate;
 mod desk;
+mod documents;
 mod edit;
 mod files;
 mod grounding;
@@ -15,6 +16,7 @@ mod terminal;
 #[cfg(test)]
 mod tests;
 mod text_file;
+mod web;
 mod write;
 
 use std::marker::PhantomData;
@@ -154,6 +156,9 @@ const TOOLSETS: &[(&str, bool, &[Entry])] = {
         ("tables", false, &[entry::<query::QueryCsv>()]),
         ("math", true, &[entry::<calculate::Calculate>()]),
         ("memory", true, &[entry::<memory::Note>(), entry::<memory::Recall>(), entry::<memory::Todo>()]),
+        ("library", true, &[entry::<documents::LibrarySearch>()]),
+        ("texts", true, &[entry::<documents::Summarize>(), entry::<documents::Diff>(), entry::<documents::XmlParse>()]),
+        ("web", true, &[entry::<web::WebFetch>(), entry::<web::HttpGet>(), entry::<web::WebSearch>()]),
         ("terminal", true, &[entry::<terminal::Terminal>()]),
     ]
 };
@@ -178,6 +183,8 @@ pub fn enabled(desk: &Arc<Desk>, settings: &config::Tools, guided: bool) -> Vec<
     });
     sets.flat_map(|set| set.2)
         .filter(|(name, _)| desk.memory.settings.enabled || !["memory", "recall"].contains(name))
+        .filter(|(name, _)| *name != "library_search" || desk.library.store.has_documents().unwrap_or(true))
+        .filter(|(name, _)| *name != "web_search" || guided || desk.web.search.is_some())
         .filter(|(name, _)| has(&settings.allow, name).unwrap_or(true))
         .map(|(_, make)| make(desk))
         .collect()

@@ -26,6 +26,8 @@ pub struct ReadFile {
     about: Option<String>,
     #[schemars(range(min = 1))]
     from_line: Option<usize>,
+    /// For HTML: its markup, as an edit needs
+    source: Option<bool>,
 }
 
 impl Arguments for ReadFile {
@@ -34,7 +36,8 @@ impl Arguments for ReadFile {
 
     fn plan(self, desk: &Arc<Desk>) -> Result<Action> {
         reading(desk, move |desk| {
-            let (whole, path, room) = (desk.read(&self.path)?, &self.path, desk.result_bytes - FOOTER_BYTES);
+            let whole = if self.source == Some(true) { desk.read(&self.path) } else { desk.readable(&self.path) }?;
+            let (path, room) = (&self.path, desk.result_bytes - FOOTER_BYTES);
             let (first, total) = (self.from_line.unwrap_or(1), whole.lines().count());
             if whole.trim().is_empty() {
                 return Ok(format!("{path} is empty."));

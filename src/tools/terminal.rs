@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::grounding::{matching, only};
 use super::{Arguments, Desk};
 use crate::protocol::{Action, Effect, Permit, Risk, Scene};
-use crate::sandbox::{self, Ending};
+use crate::sandbox::{self, Ending, quote};
 use crate::search::words;
 
 const INTERPRETERS: [(&str, &str); 5] =
@@ -31,12 +31,6 @@ fn interpreter(name: &str) -> Option<&'static str> {
 
 pub fn is_script(name: &str) -> bool {
     interpreter(name).is_some()
-}
-
-/// `word` as one argument of a shell command, whatever is in it.
-fn quote(word: &str) -> String {
-    let plain = word.chars().all(|c| c.is_alphanumeric() || "._-/=".contains(c));
-    if plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }
 
 impl Arguments for Terminal {

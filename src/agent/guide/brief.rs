@@ -7,9 +7,9 @@ use super::route::{Route, Router, Shows};
 use super::stages::Stage;
 use crate::agent::{Agent, Ask, last_request};
 use crate::memory::Bearing;
-use crate::protocol::{Event, Message, Scene, Sink};
+use crate::protocol::{Message, Scene, Sink};
 use crate::search::{self, Term, speech, words};
-use crate::text::{count, head, one_line};
+use crate::text::{head, one_line};
 use crate::tools::is_script;
 
 /// A folder with up to this many files is shown whole to a personal question that matches none.
@@ -27,6 +27,8 @@ pub struct Brief {
     pub missing: Vec<String>,
     /// Whether the user surely means their files, so that "not found" is a fair answer.
     pub means_files: bool,
+    /// How many files that it may mean were too big, or too many, to look into.
+    pub unread: usize,
 }
 
 /// What code can tell of a request before the model is asked.
@@ -139,7 +141,12 @@ impl<'a> Clues<'a> {
     fn odds(&self, route: &Route) -> f32 {
         let has_file = !self.named.files.is_empty() || self.piped.is_some();
         match route.label.as_str() {
-            "recall" | "forget" | "plan" if self.has_path() || self.agent.tool(&route.tools.concat()).is_none() => 0.0,
+            "diff" if self.named.files.len() < 2 => 0.0,
+            "recall" | "forget" | "plan" | "web"
+                if self.has_path() || self.agent.tool(&route.tools.concat()).is_none() =>
+            {
+                0.0
+            }
             _ if route.changes && self.piped.is_some() && !self.has_path() => 0.0,
             _ if route.changes && self.wants_prose && !self.has_path() && !self.guess.by_name => 0.0,
             "chat" | "list" if has_file => 0.02,
@@ -173,7 +180,10 @@ impl<'a> Clues<'a> {
             let odds =
                 |route: &Route| if is_repeat && route.changes && part.ends_with('?') { 0.0 } else { self.odds(route) };
             let wording = if is_repeat { self.earlier.lines().next().unwrap_or(part) } else { part };
-            let route = router.route(wording, odds, self.agent.model.as_ref(), &ask.cancel, sink)?;
+            let route = match router.for_addresses(part).filter(|_| self.agent.tool("web_fetch").is_some()) {
+                Some(route) => route,
+                None => router.route(wording, odds, self.agent.model.as_ref(), &ask.cancel, sink)?,
+            };
             let route =
                 if is_repeat && route.label == "create" && !self.has_path() { router.get("add")? } else { route };
             let own = self.names(part);
@@ -200,7 +210,7 @@ impl<'a> Clues<'a> {
         let is_likely = changes || self.personal || self.guess.by_name || 2 * self.guess.covers > self.terms.len();
         let files = match () {
             () if !self.named.files.is_empty() || self.piped.is_some() => &self.named.files[..],
-            () if only(&["recall", "forget", "plan"]) => &[],
+            () if only(&["recall", "forget", "plan", "web", "fetch"]) => &[],
             () if !changes
                 && self
                     .remembered
@@ -262,20 +272,22 @@ impl Brief {
     ) -> Result<Self> {
         let clues = Clues::gather(agent, router, history, &ask.text, piped, bearing);
         if clues.is_remark(&ask.text) {
-            return Ok(Self { parts: Vec::new(), files: Vec::new(), missing: Vec::new(), means_files: false });
+            return Ok(Self {
+                parts: Vec::new(),
+                files: Vec::new(),
+                missing: Vec::new(),
+                means_files: false,
+                unread: 0,
+            });
         }
         let routed = clues.route(router, ask, sink)?;
         let files = clues.files(&routed.iter().map(|(_, route)| route).collect::<Vec<_>>());
-        let is_chat = routed.iter().all(|(_, route)| route.is_any(&["chat", "recall", "forget", "plan"]));
-        if clues.guess.unread > 0 && !clues.is_strong() && !is_chat {
-            let unread = count(clues.guess.unread, "file");
-            sink(Event::Notice(format!(
-                "This folder is too big to look through whole: {unread} went unread. Name the file to be sure."
-            )));
-        }
+        let is_chat =
+            routed.iter().all(|(_, route)| route.is_any(&["chat", "recall", "forget", "plan", "web", "fetch"]));
+        let unread = if clues.is_strong() || is_chat { 0 } else { clues.guess.unread };
         let is_theirs = !clues.said_before && (clues.personal || clues.guess.by_name && !files.is_empty());
         let means_files = !is_chat && (clues.has_path() || clues.points_back && !clues.has_payload || is_theirs);
-        Ok(Self { parts: clues.scenes(routed, &files), files, missing: clues.named.missing, means_files })
+        Ok(Self { parts: clues.scenes(routed, &files), files, missing: clues.named.missing, means_files, unread })
     }
 
     /// The stages that carry out the parts.

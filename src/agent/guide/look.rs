@@ -2,12 +2,15 @@
 
 use std::path::Path;
 
+use crate::extract::Format;
 use crate::search::{Term, words};
 use crate::tools::Desk;
 
 /// The most that is read in looking for a request's words, and the most of it from one file.
 const SCAN_BYTES: u64 = 64_000_000;
 const SCAN_FILE_BYTES: u64 = 16_000_000;
+/// Each takes a parser. For more there is the library.
+const SCAN_DOCUMENTS: usize = 6;
 const MAX_GUESSES: usize = 3;
 const MAX_NAMED: usize = 40;
 
@@ -110,10 +113,12 @@ pub fn guess(desk: &Desk, listing: &[String], text: &str, terms: &[Term], recent
             && !words::listed("common", stem)
             && ["", "s"].iter().any(|end| plain.contains(&format!(" {stem}{end} ")))
     };
-    let (mut room, mut unread) = (SCAN_BYTES, 0);
+    let (mut room, mut unread, mut documents) = (SCAN_BYTES, 0, 0);
     let mut look = |name: &String| {
         let length = desk.workspace.root().join(name).metadata().map_or(0, |facts| facts.len());
-        let fits = length <= room.min(SCAN_FILE_BYTES);
+        let is_packed = Format::of(Path::new(name)).is_packed();
+        documents += usize::from(is_packed);
+        let fits = length <= room.min(SCAN_FILE_BYTES) && (!is_packed || documents <= SCAN_DOCUMENTS);
         let wanted = !terms.is_empty() && !is_media(name);
         unread += usize::from(wanted && !fits);
         let body = if wanted && fits { desk.read(name).unwrap_or_default() } else { String::new() };

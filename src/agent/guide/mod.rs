@@ -3,6 +3,7 @@
 
 mod attach;
 mod brief;
+mod consult;
 mod evidence;
 mod look;
 mod remind;
@@ -13,12 +14,13 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::{Agent, Ask};
+use crate::library::{Evidence, Support};
 use crate::memory::Bearing;
 use crate::protocol::{CallShape, Cancel, Event, Message, Model, Offer, Outcome, Role, Scene, Sink, Step};
 use crate::search::speech::{self, Told};
 use crate::search::{self, words};
 use crate::store::Session;
-use crate::text::one_line;
+use crate::text::{count, one_line};
 use crate::tools::is_script;
 use attach::{Extent, Shown};
 use brief::Brief;
@@ -30,7 +32,7 @@ pub use route::Unrouted;
 /// After files or calls, a small model that starts in lower case is about to make a call up.
 const SENTENCE: &str = r"[^a-z\s](?s:.*)";
 /// With the facts in view, one that starts with "I" is about to say that it could not find them, or only that it did.
-const FINDING: &str = r"[^a-zI\s](?s:.*)";
+const FINDING: &str = r"([^a-zI\s]|I[A-Zftn])(?s:.*)";
 /// With the user's own words in view, it is about to repeat them as its own, with "My", "Our" or "We".
 const RECALLING: &str = r"[^a-zIMOW\s](?s:.*)";
 
@@ -52,6 +54,8 @@ pub struct Guide<'a> {
     form: Option<&'static str>,
     /// A script whose output is asked for. A question runs nothing, so the answer is a guess.
     unrun: Option<String>,
+    /// What the library has on the question, if it is the only place to look.
+    support: Option<Support>,
 }
 
 /// The result of a turn's only call, if that worked something out.
@@ -88,6 +92,7 @@ impl<'a> Guide<'a> {
             means_files,
             form: None,
             unrun: None,
+            support: None,
         }
     }
 
@@ -106,8 +111,25 @@ impl<'a> Guide<'a> {
         if agent.is_guided() {
             let router = Router::load(&agent.prompts)?;
             remind::check(agent, &mut bearing, ask, sink)?;
-            let brief = Brief::new(agent, &router, &history, ask, piped.as_ref(), &bearing, sink)?;
+            let mut brief = Brief::new(agent, &router, &history, ask, piped.as_ref(), &bearing, sink)?;
+            let is_recalled = !bearing.facts.is_empty() && speech::asks_own(&ask.text);
+            let evidence =
+                if is_recalled { None } else { consult::library(agent, &history, Some(&mut brief), ask, sink)? };
             guide.stages.waiting = brief.stages(&router, &ask.text)?.into();
+            let computes = guide.stages.acts(agent) && brief.parts.iter().any(|part| part.route.label == "count");
+            let is_elsewhere =
+                computes || !brief.files.is_empty() || !brief.missing.is_empty() || bearing.project.is_some();
+            if let Some(evidence) = evidence.filter(|evidence| evidence.support == Support::Found || !is_elsewhere) {
+                (guide.stages, bearing) = Default::default();
+                (brief.parts, brief.missing, brief.means_files, brief.unread) = Default::default();
+                blocks.push(guide.take(evidence)?);
+            }
+            if brief.unread > 0 {
+                let unread = count(brief.unread, "file");
+                sink(Event::Notice(format!(
+                    "This folder is too big to look through whole: {unread} went unread. Name the file, or run `hestia library add .`"
+                )));
+            }
             // Code reads no secret of its own accord: the model has to ask for it, through the gate.
             let reads = brief.shows() != Shows::Nothing || !brief.changes();
             let goes =
@@ -127,7 +149,10 @@ impl<'a> Guide<'a> {
             let marked =
                 named.files.into_iter().chain(named.missing).filter(|name| ask.text.contains(&format!("@{name}")));
             message.files = marked.chain(piped).collect();
-            let (files, causes) = guide.read(&message.files)?;
+            let (files, causes) = guide.read(&message.files, false)?;
+            let evidence =
+                if message.files.is_empty() { consult::library(agent, &history, None, ask, sink)? } else { None };
+            blocks.extend(evidence.map(|evidence| guide.take(evidence)).transpose()?);
             blocks.extend(causes.into_iter().chain(guide.announce(&guide.show(&files, ask, Shows::All), sink)?));
         }
         // What is said of a file, such as "I've bought the eggs", is that file's business.
@@ -144,11 +169,31 @@ impl<'a> Guide<'a> {
         Ok((guide, message))
     }
 
-    /// The texts of the files that can be read, and a note on each of the others.
-    fn read(&self, names: &[String]) -> Result<(Texts, Vec<String>)> {
+    /// Takes up what the library has, and gives what is to be attached of it.
+    fn take(&mut self, evidence: Evidence) -> Result<String> {
+        self.support = Some(evidence.support);
+        match evidence.support {
+            Support::Unrelated => Ok(String::new()),
+            Support::Lacking => self.agent.prompts.phrase("not_in_library", json!({})),
+            Support::Found => {
+                self.agent.desk.quoted().clone_from(&evidence.quotes);
+                self.agent.render_quotes(&evidence)
+            }
+        }
+    }
+
+    /// The whole answer, where a small model could only make one up.
+    pub fn answer(&self) -> Result<Option<String>> {
+        (self.support == Some(Support::Lacking) && self.agent.model.guided())
+            .then(|| self.agent.prompts.phrase("unsupported", json!({})))
+            .transpose()
+    }
+
+    /// The texts of the files that can be read, and a note on each of the others. For an `edit`, markup is kept.
+    fn read(&self, names: &[String], edit: bool) -> Result<(Texts, Vec<String>)> {
         let (mut files, mut notes) = (Vec::new(), Vec::new());
         for name in names {
-            match self.agent.desk.read(name) {
+            match if edit { self.agent.desk.read(name) } else { self.agent.desk.readable(name) } {
                 Ok(text) => files.push((name.clone(), text)),
                 Err(error) => {
                     notes.push(self.agent.prompts.phrase("unreadable", json!({ "cause": format!("{error:#}") }))?)
@@ -203,9 +248,9 @@ impl<'a> Guide<'a> {
             shows => shows.max(Shows::Passages),
         };
         let open: Vec<_> = brief.files.iter().filter(|name| !acts || !agent.desk.is_guarded(name)).cloned().collect();
-        let (files, mut notes) = self.read(&open)?;
+        let (files, mut notes) = self.read(&open, brief.changes())?;
         if !acts && brief.means_files {
-            notes.extend(self.read(&brief.missing)?.1);
+            notes.extend(self.read(&brief.missing, false)?.1);
         }
         let edits = brief.parts.iter().any(|part| part.route.is_any(&["add", "change", "remove"]));
         let mut shown = if shows == Shows::All || edits { Vec::new() } else { attach::records(&files, &terms) };
@@ -225,6 +270,7 @@ impl<'a> Guide<'a> {
             shown.clear();
         }
         self.form = match () {
+            () if self.support == Some(Support::Found) => Some(FINDING),
             () if !bearing.facts.is_empty() && shown.is_empty() && speech::asks_own(question) => Some(RECALLING),
             () => (looks_up && !brief.changes() && !shown.is_empty()).then_some(FINDING),
         };
@@ -297,8 +343,10 @@ impl<'a> Guide<'a> {
         let figure = figure(steps).filter(is_left_out).map(|result| Ok(result.to_owned()));
         let note = |request: &String| self.agent.prompts.phrase("unmade", json!({ "request": one_line(request, 100) }));
         let unrun = self.unrun.iter().map(|name| self.agent.prompts.phrase("unrun", json!({ "name": name })));
+        let is_unsourced = self.support.is_some_and(|support| support != Support::Found) && steps.is_empty();
         figure
             .into_iter()
+            .chain(is_unsourced.then(|| self.agent.prompts.phrase("unsourced", json!({}))))
             .chain(unrun)
             .chain(self.stages.unmade.iter().filter(|_| self.means_files).map(note))
             .collect()

@@ -116,6 +116,16 @@ impl Router {
             .with_context(|| format!("prompts/routes.toml needs a route labelled {label}"))
     }
 
+    /// The route for a request that has a web address to be read, and not one to be written down or run.
+    pub fn for_addresses(&self, text: &str) -> Option<&Route> {
+        let is_order = self.route.iter().any(|route| route.changes && route.is_ordered(text));
+        let (instruction, payload) = words::instruction_and_payload(text);
+        let is_given = !words::addresses(instruction).is_empty() || words::addresses(payload) == [payload];
+        self.get("fetch")
+            .ok()
+            .filter(|_| is_given && !is_order && !text.contains('`') && !opens_with(text, words::list("forbidding")))
+    }
+
     /// Whether `text` only asks something, or forbids it.
     fn only_asks(&self, text: &str) -> bool {
         let is_order = self.route.iter().any(|route| route.changes && route.is_ordered(text));

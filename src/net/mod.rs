@@ -1,15 +1,19 @@
 //! The one door to the network. Nothing else may make an HTTP client.
 
+mod fetch;
+
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use reqwest::blocking::Client;
 pub use reqwest::blocking::Response;
+use reqwest::blocking::{Client, ClientBuilder};
 use reqwest::redirect::{Attempt, Policy};
 use serde_json::Value;
 use url::{Host, Url};
 
 use crate::config::Network;
+
+pub use fetch::{Page, authority};
 
 const MAX_REDIRECTS: usize = 10;
 
@@ -39,14 +43,14 @@ impl Net {
     }
 
     /// It trusts the system's CA roots. The timeout is on each read, so a slow reply goes on and a stalled one fails.
-    fn client(&self, url: &Url, timeout: Duration, redirects: Policy) -> Result<Client> {
+    fn client(&self, url: &Url, timeout: Duration, redirects: Policy) -> ClientBuilder {
         let builder = Client::builder()
             .user_agent(concat!("hestia/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(Duration::from_secs(20))
             .timeout(timeout)
             .redirect(redirects);
         // Offline, a proxy would be one more host.
-        Ok(if self.0.offline || is_loopback(url) { builder.no_proxy() } else { builder }.build()?)
+        if self.0.offline || is_loopback(url) { builder.no_proxy() } else { builder }
     }
 
     pub fn get(&self, url: &str, token: Option<&str>, from_byte: u64) -> Result<Response> {
@@ -56,7 +60,8 @@ impl Net {
             Ok(_) if attempt.previous().len() > MAX_REDIRECTS => attempt.error("too many redirects"),
             Ok(_) => attempt.follow(),
         };
-        let mut request = self.client(&self.check(url)?, Duration::from_secs(120), Policy::custom(follow))?.get(url);
+        let mut request =
+            self.client(&self.check(url)?, Duration::from_secs(120), Policy::custom(follow)).build()?.get(url);
         if let Some(token) = token {
             request = request.bearer_auth(token);
         }
@@ -70,7 +75,7 @@ impl Net {
 
     /// No redirect is followed, since the headers hold a key.
     pub fn post(&self, url: &str, headers: &[(&str, String)], body: &Value, timeout: Duration) -> Result<Response> {
-        let request = self.client(&self.check(url)?, timeout, Policy::none())?.post(url).json(body);
+        let request = self.client(&self.check(url)?, timeout, Policy::none()).build()?.post(url).json(body);
         let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, value));
         Ok(request.send().map_err(reqwest::Error::without_url)?)
     }
