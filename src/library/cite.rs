@@ -165,14 +165,25 @@ pub fn cite(question: &str, answer: &str, quotes: &[Quote]) -> (Vec<Citation>, V
         cited.push(best);
         rest = rest.beyond(&best.shown());
     }
-    let is_stray = |term: &Term| {
-        term.exact
-            && !quotes.iter().any(|quote| {
-                term.is_in(&quote.passage.in_context(&quote.shown()).replace(',', "")) || term.is_in(&quote.text)
-            })
-    };
+    let sources: String =
+        quotes.iter().map(|quote| format!("{} {} ", quote.passage.in_context(&quote.shown()), quote.text)).collect();
+    let known: Vec<_> = [&sources, question, &names].into_iter().flat_map(figures).map(digits).collect();
+    let names =
+        rest.terms.into_iter().filter(|term| term.exact && term.word.starts_with(char::is_alphabetic) && !term.is_in(&sources));
+    // One digit may be spelled out in the source.
+    let numbers = figures(answer).filter(|figure| figure.len() > 1 && !known.contains(&digits(figure)));
     (
         cited.iter().filter_map(|quote| quote.citation()).collect(),
-        rest.terms.into_iter().filter(is_stray).map(|term| term.word).collect(),
+        names.map(|term| term.word).chain(numbers.map(String::from)).collect(),
     )
+}
+
+fn figures(text: &str) -> impl Iterator<Item = &str> {
+    static FIGURES: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"[0-9]+([.,][0-9]+)*").expect("a fixed pattern"));
+    FIGURES.find_iter(text).map(|found| found.as_str())
+}
+
+/// Languages differ in how they group digits and mark decimals.
+fn digits(figure: &str) -> String {
+    figure.replace(['.', ','], "")
 }

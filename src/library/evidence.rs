@@ -11,14 +11,14 @@ use crate::search::{query, words};
 use crate::store::Passage;
 
 /// The passages whose sentences are looked at, and how many of those the reranker reads.
-const PASSAGES: usize = 5;
+const PASSAGES: usize = 8;
 const SENTENCES: usize = 32;
 const MAX_QUOTES: usize = 3;
-const QUOTED_BYTES: usize = 700;
+const QUOTED_BYTES: usize = 800;
 /// A quote may fall this far short of the best one's score.
-const MARGIN: f32 = 2.0;
+const MARGIN: f32 = 3.0;
 /// The scores from which the best sentence may answer the question, and from which the library is at least on its subject.
-const ANSWERS: f32 = 0.0;
+const ANSWERS: f32 = 2.5;
 const BEARS: f32 = -6.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -143,7 +143,7 @@ impl Library {
             // On the reranker's scale. A question in CJK has pairs of characters that no answer repeats.
             None => quotes
                 .iter_mut()
-                .for_each(|quote| quote.score = 20.0 * (quote.score - if is_latin(question) { 0.55 } else { 0.3 })),
+                .for_each(|quote| quote.score = ANSWERS + 20.0 * (quote.score - if is_latin(question) { 0.55 } else { 0.3 })),
         }
         quotes.sort_by(|a, b| b.score.total_cmp(&a.score));
         let Some(best) = quotes.first().cloned() else { return Ok(Evidence { support: Support::Unrelated, quotes }) };
@@ -165,24 +165,6 @@ impl Library {
                 .passages_matching(&query::parse(&format!("\"{}\"", term.word), &[]).expression)?
                 .iter()
                 .any(|(id, _)| own.contains(id));
-        }
-        if std::env::var_os("HDEBUG").is_some() {
-            let absent: Vec<_> = wanted
-                .terms
-                .iter()
-                .filter(|t| !t.is_in(&best.passage.in_context(&best.passage.text)))
-                .map(|t| &t.word)
-                .collect();
-            eprintln!("E name={lacks_name} absent={absent:?} of {}", wanted.len());
-            for q in &chosen {
-                eprintln!(
-                    "E {:.1} {} {:?} {}",
-                    q.score,
-                    q.passage.path.rsplit('/').next().unwrap(),
-                    q.passage.page,
-                    q.shown()
-                );
-            }
         }
         let support = match best.score {
             ANSWERS.. if !lacks_name => Support::Found,

@@ -32,7 +32,6 @@ const BUILT_IN: &[(&str, &str)] = built_in!(
     "review.j2",
     "recalled.j2",
     "answers.j2",
-    "supports.j2",
     "digest.j2",
     "questions.j2",
     "finding.j2"

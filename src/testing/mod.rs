@@ -2,6 +2,8 @@
 
 #[path = "../../tests/loopback.rs"]
 pub mod loopback;
+#[path = "../../tests/samples.rs"]
+pub mod samples;
 pub mod synthetic;
 
 use std::path::{Path, PathBuf};

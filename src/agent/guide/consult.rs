@@ -6,7 +6,7 @@ use serde_json::json;
 use super::brief::Brief;
 use crate::agent::{Agent, Ask, last_request};
 use crate::library::{Evidence, Support};
-use crate::protocol::{Event, Message, Model, Sink};
+use crate::protocol::{Event, Message, Sink};
 use crate::search::{self, speech, words};
 use crate::text::one_line;
 use crate::tools::Table;
@@ -29,10 +29,7 @@ impl Agent {
             .all(|term| ["surveying", "comparing", "framing"].iter().any(|list| words::listed(list, &term.word)));
         let is_survey = is_survey && !bare.contains(crate::text::is_cjk);
         if named.len() < 2 && !(is_survey && named.len() == 1) {
-            let mut evidence = library.evidence(&bare, &named, &ask.cancel)?;
-            if evidence.support == Support::Found && self.model.guided() && self.doubts(&bare, &evidence, ask, sink)? {
-                evidence.support = Support::Lacking;
-            }
+            let evidence = library.evidence(&bare, &named, &ask.cancel)?;
             let is_meant = !named.is_empty() || words::says(question, "sourcing");
             return Ok(Evidence {
                 support: evidence.support.max(if is_meant { Support::Lacking } else { Support::Unrelated }),
@@ -55,22 +52,6 @@ impl Agent {
             false => format!("Looked through {}.", crate::text::count(named.len().min(COMPARED), "document")),
         }));
         Ok(Evidence { support: if quotes.is_empty() { Support::Lacking } else { Support::Found }, quotes })
-    }
-
-    /// Whether the model finds no answer in the quotes. Shown a nearby value, a small one would give that.
-    fn doubts(&self, question: &str, evidence: &Evidence, ask: &Ask, sink: Sink) -> Result<bool> {
-        let lines: Vec<_> = evidence.quotes.iter().map(|quote| quote.shown()).collect();
-        let text = evidence.quotes[0].passage.in_context(&lines.join(" "));
-        let share = self.aside(&ask.cancel).judge(
-            "supports.j2",
-            json!({ "text": text, "question": one_line(question, 300) }),
-            ["no", "yes"],
-            sink,
-        )?;
-        if std::env::var_os("HDEBUG").is_some() {
-            eprintln!("E doubt={share:.2}");
-        }
-        Ok(share > 2.0)
     }
 
     /// The quotes as the model reads them.

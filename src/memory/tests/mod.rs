@@ -9,7 +9,7 @@ use crate::testing::{self, assert_has, failure};
 
 /// A memory with the real embedder.
 fn open(home: &TempDir, user: &str) -> Memory {
-    Memory { embedder: Some(Box::new(testing::embedder())), ..testing::memory(home.path(), user) }
+    Memory { embedder: Some(std::sync::Arc::new(testing::embedder())), ..testing::memory(home.path(), user) }
 }
 
 fn line(started_at: &str, texts: &[&str]) -> String {
