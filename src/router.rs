@@ -123,7 +123,7 @@ impl Router {
     }
 }
 
-/// Side jobs never go to a provider, since they are about memory.
+/// A request that is `aside` never goes to a provider, since it may be about memory.
 impl Model for Router {
     fn guided(&self) -> bool {
         self.speaking().is_some_and(|model| model.guided())

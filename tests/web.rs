@@ -10,7 +10,8 @@ use crate::home::Home;
 use crate::loopback::read_head;
 use crate::scripted::{Scripted, calls, says};
 
-const PAGE: &str = "200 OK\r\ncontent-type: text/html\r\n\r\n<nav>Menu</nav><h1>Kites</h1><p>Box kites fly in a gale.</p>";
+const PAGE: &str =
+    "200 OK\r\ncontent-type: text/html\r\n\r\n<nav>Menu</nav><h1>Kites</h1><p>Box kites fly in a gale.</p>";
 
 /// Gives every request the same reply. Returns its address, and the requests' heads.
 fn site(reply: &str) -> (String, Arc<Mutex<Vec<String>>>) {
@@ -64,7 +65,10 @@ fn both_search_engines_are_asked_in_their_own_way() {
         let (url, seen) = site(&format!("200 OK\r\n\r\n{reply}"));
         let settings = format!("[web]\nsearch = \"{engine}\"\nsearch_url = \"{url}\"");
         let step = step(&settings, "search the web", "web_search", json!({ "query": "a & b" }));
-        assert!(step["result"] == "Kites\nhttp://kites.test\nBox" && seen.lock().unwrap()[0].starts_with(request), "{step}");
+        assert!(
+            step["result"] == "Kites\nhttp://kites.test\nBox" && seen.lock().unwrap()[0].starts_with(request),
+            "{step}"
+        );
     }
 }
 

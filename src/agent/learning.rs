@@ -19,7 +19,7 @@ const READMES: [&str; 5] = ["README.md", "README", "README.txt", "README.rst", "
 
 impl Agent {
     pub fn aside<'a>(&'a self, cancel: &'a Cancel) -> Aside<'a> {
-        Aside { model: self.model.as_ref(), prompts: &self.prompts, cancel }
+        Aside { model: self.model.as_ref(), prompts: &self.prompts, cancel, shared: false }
     }
 
     /// Stores what the latest message tells. If that fails, gives the note that the answer has to carry.

@@ -5,6 +5,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{Agent, Ask};
+use crate::context::Aside;
 use crate::extract::{Document, Section};
 use crate::library::{self, Evidence, Quote, Support};
 use crate::protocol::{Cancel, Citation, Event, Sink};
@@ -37,6 +38,11 @@ fn parts(question: &str) -> Vec<String> {
 }
 
 impl Agent {
+    /// For side jobs that hold nothing of memory.
+    pub fn on_documents<'a>(&'a self, cancel: &'a Cancel) -> Aside<'a> {
+        Aside { shared: self.model.provider().is_some(), ..self.aside(cancel) }
+    }
+
     /// What an answer rests on, and a warning if it has numbers or names that its sources do not.
     pub(super) fn cite(
         &self,
@@ -57,12 +63,12 @@ impl Agent {
     /// The result of the `summarize` tool.
     pub(super) fn summary(&self, text: String, cancel: &Cancel, sink: Sink) -> Result<String> {
         let document = Document { sections: vec![Section { text, ..Section::default() }], ..Document::default() };
-        Ok(library::summarize(&library::passages(&document, ""), self.aside(cancel), sink)?.summary)
+        Ok(library::summarize(&library::passages(&document, ""), self.on_documents(cancel), sink)?.summary)
     }
 
     fn finding(&self, question: String, evidence: &Evidence, cancel: &Cancel) -> Result<Finding> {
         let values = json!({ "text": self.render_quotes(evidence)?, "question": question });
-        let [answer] = self.aside(cancel).fill("finding.j2", values, [("Answer", 400)], None, &mut drop)?;
+        let [answer] = self.on_documents(cancel).fill("finding.j2", values, [("Answer", 400)], None, &mut drop)?;
         let (citations, stray) = self.cite(&question, &answer, &evidence.quotes)?;
         let answer = if citations.is_empty() {
             String::new()
@@ -77,13 +83,14 @@ impl Agent {
     pub fn research(&self, ask: &Ask, sink: Sink) -> Result<Vec<Finding>> {
         self.tool("library_search")
             .context("The library is empty or turned off. `hestia library add PATH` fills it")?;
+        self.model.begin(None, sink)?;
         let own = parts(&ask.text);
         let hits = self.desk.library.search(&ask.text, 3, &self.desk.library.named(&ask.text)?)?;
         let text: Vec<_> =
             hits.iter().map(|hit| crate::text::one_line(&hit.passage.in_context(&hit.passage.text), 500)).collect();
         sink(Event::Progress { label: "Researching", done: 0, total: own.len() + 4 });
         let fields = ["Question 1", "Question 2", "Question 3"].map(|label| (label, 140));
-        let further = self.aside(&ask.cancel).fill(
+        let further = self.on_documents(&ask.cancel).fill(
             "questions.j2",
             json!({ "text": text.join("\n"), "question": ask.text }),
             fields,

@@ -117,13 +117,13 @@ fn follow(
     collection: &str,
     cancel: &Cancel,
 ) -> Result<(Vec<String>, Vec<library::Failed>)> {
-    let (mut roots, mut failed, known) = (Vec::new(), Vec::new(), library.sources(None)?);
+    let (mut roots, mut failed) = (Vec::new(), Vec::new());
     for given in paths {
         let origin = if is_address(given) { given.clone() } else { String::new() };
         let find = || {
             let path = if is_address(given) { app.save_page(given, cancel)? } else { absolute(given)? };
             ensure!(
-                Path::new(&path).exists() || known.iter().any(|source| Path::new(&path).starts_with(&source.path)),
+                Path::new(&path).exists() || !library.store.stamps(&path)?.is_empty(),
                 "there is no such file or folder"
             );
             ensure!(
@@ -323,7 +323,8 @@ fn summarize(app: &App, library: &Library, given: &str, model: Option<&str>, sin
     let document = extract::read(Path::new(&path), Format::of(Path::new(&path)), library.timeout, &cancel)
         .with_context(|| format!("Cannot read {given}"))?;
     let (agent, _) = app.agent(model, sink)?;
-    let summary = library::summarize(&library::passages(&document, &path), agent.aside(&cancel), sink)?;
+    agent.model.begin(None, sink)?;
+    let summary = library::summarize(&library::passages(&document, &path), agent.on_documents(&cancel), sink)?;
     let parts = summary.parts.iter().filter(|part| summary.parts.len() > 1 || part.pages.is_some());
     let parts: String = parts
         .map(|part| {

@@ -1,7 +1,7 @@
 //! Small jobs for the model that are no part of the conversation.
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::prompt::Prompts;
 use crate::protocol::{Cancel, Finish, Message, Model, Offer, Question, Request, Role, Sink};
@@ -16,6 +16,8 @@ pub struct Aside<'a> {
     pub model: &'a dyn Model,
     pub prompts: &'a Prompts,
     pub cancel: &'a Cancel,
+    /// Whether `fill` goes to the provider that has the turn.
+    pub shared: bool,
 }
 
 impl Aside<'_> {
@@ -45,8 +47,14 @@ impl Aside<'_> {
         after: Option<Request>,
         sink: Sink,
     ) -> Result<[String; N]> {
-        let mut request = after.unwrap_or(Request { aside: true, ..Request::default() });
-        request.messages.push(Message::own(self.prompts.render(prompt, values)?));
+        let mut request = after.unwrap_or(Request { aside: !self.shared, ..Request::default() });
+        let mut text = self.prompts.render(prompt, values)?;
+        // No grammar binds a provider.
+        if self.shared {
+            text +=
+                &format!("\n\n{}", self.prompts.phrase("form", json!({ "labels": &fields.map(|field| field.0)[..] }))?);
+        }
+        request.messages.push(Message::own(text));
         let form = fields.map(|(label, most)| format!(r"{label}: [^\s][^\n]{{1,{most}}}")).join(r"\n");
         let request = Request {
             offer: Offer { calls: Some(Vec::new()), form: Some(form), ..Offer::default() },
@@ -61,9 +69,10 @@ impl Aside<'_> {
             }
         })?;
         ensure!(reply.finish != Finish::Cancelled, Cancelled);
-        let mut lines = reply.message.content.lines();
+        let mut lines = reply.message.content.lines().filter(|line| !line.trim().is_empty());
         let texts = fields.map(|(label, most)| {
-            let text = lines.next()?.strip_prefix(label)?.trim_start_matches(':').trim();
+            let line = lines.next()?;
+            let text = line.strip_prefix(label).or(self.shared.then_some(line))?.trim_start_matches(':').trim();
             // A line that has reached its limit ends in the middle of something.
             let end =
                 [". ", ", ", " "].iter().find_map(|mark| text.rfind(mark)).filter(|_| text.chars().count() >= most);

@@ -88,13 +88,11 @@ impl MiniLm {
             let title = self.tokenize(text::head(title, self.pieces / 2))?;
             let (closing, opening) = title.split_last().context("The tokenizer is damaged")?;
             let opening = &opening[..opening.len().min(self.pieces / 4)];
-            let encoding = tokenizer.encode_fast(text.as_str(), false).map_err(|error| anyhow!(error))?;
-            let ids: Vec<_> = [&encoding]
-                .into_iter()
-                .chain(encoding.get_overflowing())
-                .flat_map(|part| part.get_ids())
-                .copied()
-                .collect();
+            // The tokenizer stops at the model's limit, and a word piece is at least a character.
+            let mut ids = Vec::new();
+            for part in text_splitter::TextSplitter::new(self.pieces / 2).chunks(text) {
+                ids.extend(tokenizer.encode_fast(part, false).map_err(|error| anyhow!(error))?.get_ids());
+            }
             let count = ids.len().div_ceil(self.pieces - opening.len() - 1).max(1);
             let chunk = |ids: &[u32]| Pieces { ids: [opening, ids, &[*closing]].concat(), second: usize::MAX };
             Ok(ids.chunks(ids.len().div_ceil(count).max(1)).map(chunk).collect::<Vec<_>>())

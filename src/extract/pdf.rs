@@ -123,6 +123,7 @@ pub fn read(path: &Path) -> Result<Document> {
     // Enough of the document to show how it spells its words.
     let all: String = pages.iter().take(100).map(|(_, text)| text.as_str()).collect();
     match (pages.iter().any(|(_, text)| letters(text) > 0), has_codes) {
+        _ if pages.is_empty() && pdf.trailer.has(b"Encrypt") => bail!(LOCKED),
         _ if pages.is_empty() => bail!("it is damaged: it has no pages"),
         (false, true) => bail!(
             "its fonts have no character map that Hestia can read; install poppler-utils and poppler-data, then add it with --retry"

@@ -168,8 +168,10 @@ pub fn cite(question: &str, answer: &str, quotes: &[Quote]) -> (Vec<Citation>, V
     let sources: String =
         quotes.iter().map(|quote| format!("{} {} ", quote.passage.in_context(&quote.shown()), quote.text)).collect();
     let known: Vec<_> = [&sources, question, &names].into_iter().flat_map(figures).map(digits).collect();
-    let names =
-        rest.terms.into_iter().filter(|term| term.exact && term.word.starts_with(char::is_alphabetic) && !term.is_in(&sources));
+    let names = rest
+        .terms
+        .into_iter()
+        .filter(|term| term.exact && term.word.starts_with(char::is_alphabetic) && !term.is_in(&sources));
     // One digit may be spelled out in the source.
     let numbers = figures(answer).filter(|figure| figure.len() > 1 && !known.contains(&digits(figure)));
     (

@@ -141,9 +141,9 @@ impl Library {
                 .zip(reranker.relevance(question, &texts)?)
                 .for_each(|(quote, score)| quote.score = score + 4.0 * (quote.score - 0.5)),
             // On the reranker's scale. A question in CJK has pairs of characters that no answer repeats.
-            None => quotes
-                .iter_mut()
-                .for_each(|quote| quote.score = ANSWERS + 20.0 * (quote.score - if is_latin(question) { 0.55 } else { 0.3 })),
+            None => quotes.iter_mut().for_each(|quote| {
+                quote.score = ANSWERS + 20.0 * (quote.score - if is_latin(question) { 0.55 } else { 0.3 })
+            }),
         }
         quotes.sort_by(|a, b| b.score.total_cmp(&a.score));
         let Some(best) = quotes.first().cloned() else { return Ok(Evidence { support: Support::Unrelated, quotes }) };

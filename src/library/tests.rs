@@ -3,7 +3,8 @@ use crate::protocol::{Cancel, Event};
 use crate::store::Passage;
 use crate::testing::{self, Folder, assert_has, failure};
 
-const BEES: &str = "# Bees\n\nThe apiary is behind the barn. The Elm hive gave 31.5 kg of honey in 2024. Wasps came in May.\n";
+const BEES: &str =
+    "# Bees\n\nThe apiary is behind the barn. The Elm hive gave 31.5 kg of honey in 2024. Wasps came in May.\n";
 
 struct Shelf {
     folder: Folder,
@@ -48,7 +49,11 @@ impl Shelf {
 
 #[test]
 fn changes_moves_and_deletions_reach_both_indexes() {
-    let shelf = Shelf::with_models(&[("a.md", BEES), ("b.txt", "The violin needs new strings."), ("c.txt", "Comets have tails.")]);
+    let shelf = Shelf::with_models(&[
+        ("a.md", BEES),
+        ("b.txt", "The violin needs new strings."),
+        ("c.txt", "Comets have tails."),
+    ]);
     assert_eq!((shelf.sync(), shelf.found("beekeeping")), ([0, 3, 0, 0], vec!["a.md".into()]));
     shelf.folder.write("a.md", "The tractor is red.");
     std::fs::rename(shelf.folder.path("b.txt"), shelf.folder.path("d.txt")).unwrap();
@@ -79,13 +84,14 @@ fn a_stopped_run_goes_on_where_it_was() {
 
 #[test]
 fn the_end_of_a_long_passage_has_a_vector_too() {
-    let text = "The committee met again and noted the minutes. ".repeat(38) + &"A comet lit the night sky. ".repeat(18);
+    let text = "The committee met again and noted the minutes. ".repeat(28) + &"A comet lit the night sky. ".repeat(36);
     assert_eq!(Shelf::with_models(&[("a.txt", &text), ("b.md", BEES)]).found("astronomy meteor"), ["a.txt"]);
 }
 
 #[test]
 fn chinese_and_any_punctuation_are_searched() {
-    let shelf = Shelf::with_models(&[("a.txt", "名古屋是日本中部的城市。"), ("b.txt", "上海的港口很大。"), ("c.md", BEES)]);
+    let shelf =
+        Shelf::with_models(&[("a.txt", "名古屋是日本中部的城市。"), ("b.txt", "上海的港口很大。"), ("c.md", BEES)]);
     assert_eq!([shelf.found("哪里的港口很大？"), shelf.found("\"honey (AND -*")], [["b.txt"], ["c.md"]]);
 }
 
@@ -110,7 +116,10 @@ fn a_citation_is_verbatim_and_a_stray_figure_or_name_is_told() {
     let quote = |text: &str| Quote { passage: passage.clone(), text: text.into(), score: 0.0 };
     let quotes = [quote("Wasps came in May."), quote("The Elm hive gave 31.5 kg of honey in 2024.")];
     let (citations, stray) = cite("How much?", "It gave 31,5 kg of honey.", &quotes);
-    assert_eq!((citations.len(), &citations[0].quote, citations[0].page, stray.len()), (1, &quotes[1].text, Some(3), 0));
+    assert_eq!(
+        (citations.len(), &citations[0].quote, citations[0].page, stray.len()),
+        (1, &quotes[1].text, Some(3), 0)
+    );
     assert_eq!(cite("How much?", "It gave 1.5 kg of honey in Oslo.", &quotes).1, ["Oslo", "1.5"]);
     assert!(quote("The Elm hive gave a lot.").citation().is_none());
 }

@@ -60,7 +60,8 @@ pub fn parse(text: &str, skipped: &[String]) -> Query {
     let is_dull =
         |token: &String| words::listed("common", token) || skipped.iter().any(|word| word.eq_ignore_ascii_case(token));
     let (mut rare, mut dull) = (Vec::new(), Vec::new());
-    for word in text.split_whitespace().map(tokens) {
+    let told = words::list("interrogative").iter().fold(text.to_owned(), |text, word| text.replace(word, " "));
+    for word in if told.contains(char::is_alphanumeric) { &told } else { text }.split_whitespace().map(tokens) {
         for run in word.chunk_by(|a, b| a.starts_with(is_cjk) == b.starts_with(is_cjk)) {
             if run[0].starts_with(is_cjk) {
                 // Most words of Chinese and Japanese have two characters. One of Korean has its stem first.

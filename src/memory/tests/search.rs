@@ -122,7 +122,8 @@ fn another_embedder_s_vectors_are_made_again_and_never_compared() {
     first.said_on("2026-01-02", SAID);
     first.note(Target::User, "My bike is green.", &mut drop).unwrap();
     assert_eq!(first.matching("my bicycle", &mut drop).unwrap().len(), 1);
-    let (swapped, mut notices) = (Memory { embedder: Some(Box::new(Reversed(testing::embedder()))), ..first }, 0);
+    let (swapped, mut notices) =
+        (Memory { embedder: Some(std::sync::Arc::new(Reversed(testing::embedder()))), ..first }, 0);
     swapped.index(0, &Cancel::default(), &mut |_| notices += 1).unwrap();
     assert_eq!((swapped.store.waiting().unwrap(), notices, swapped.best("bicycle").as_str()), (SAID.len(), 1, ""));
     swapped.index(usize::MAX, &Cancel::default(), &mut drop).unwrap();
