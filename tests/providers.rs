@@ -26,7 +26,8 @@ fn a_provider_that_is_not_listed_gets_nothing() {
 
 #[test]
 fn every_fault_ends_in_the_next_provider_or_an_error_and_no_action_is_halved_or_repeated() {
-    let faults: [(fn() -> Act, &str); 5] = [
+    type Fault = fn() -> Act;
+    let faults: [(Fault, &str); 5] = [
         (|| Act::Fail(429, "retry-after: 0\r\n"), "HTTP 429"),
         (|| Act::Fail(500, ""), "HTTP 500"),
         (|| Act::Stall, "sent nothing"),

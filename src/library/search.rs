@@ -13,10 +13,10 @@ use crate::store::{Passage, Vector};
 /// How many of the best are looked at closely.
 const RERANKED: usize = 10;
 /// What counts, beside a passage's share of the best BM25 score: its cosine, how much of the query one of its sentences has,
-/// and the reranker's score.
+/// and the reranker's score. They are fitted to SciFact's training claims.
 const COSINE: f32 = 1.6;
-const SENTENCE: f32 = 0.3;
-const RELEVANCE: f32 = 0.02;
+const SENTENCE: f32 = 0.15;
+const RELEVANCE: f32 = 0.05;
 /// With no word in common, a passage needs this cosine.
 const LEAST_COSINE: f32 = 0.25;
 
@@ -47,7 +47,6 @@ impl Library {
         scores.retain(|id, _| roots.is_empty() || within.contains(id));
         let top = scores.values().fold(f32::MIN_POSITIVE, |top, score| top.max(*score));
         scores.values_mut().for_each(|score| *score /= top);
-        let words = scores.clone();
         let embedder = self
             .embedder
             .as_ref()
@@ -90,14 +89,6 @@ impl Library {
             let covered = sentences(&hit.passage).into_iter().map(|sentence| terms.share(sentence)).fold(0.0, f32::max);
             // What has the query word for word comes first.
             let is_quoted = phrase.len() > 12 && crate::search::words::plain(&hit.passage.text).contains(&phrase);
-            if std::env::var_os("HDEBUG").is_some() {
-                eprintln!(
-                    "F\t{}\t{}\t{}\t{covered}\t{relevance}",
-                    hit.passage.path,
-                    words.get(&hit.passage.id).unwrap_or(&0.0),
-                    hit.score
-                );
-            }
             hit.score += SENTENCE * covered + RELEVANCE * (relevance - least) + f32::from(is_quoted);
         }
         hits.sort_by(|a, b| b.score.total_cmp(&a.score));

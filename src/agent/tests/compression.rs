@@ -53,6 +53,7 @@ fn a_running_task_stays_word_for_word_with_its_calls_and_results_in_pairs() {
     assert!(rig.session.compression.times > 0 && last.messages.iter().any(|message| message.content == request));
     assert!(!last.messages.iter().any(|message| message.content == "first, task A"));
     assert_has(&last.messages.last().unwrap().content, "request 1040");
+    let in_order = regex::Regex::new("^(u(ct)*a)+u(ct)+$").unwrap();
     for dialect in [DialectName::Hermes, DialectName::Gemma4, DialectName::MistralNemo] {
         let turns = crate::dialect::for_template(dialect, &last.messages[1..], &last.tools);
         let letter = |turn: &Value| {
@@ -64,7 +65,7 @@ fn a_running_task_stays_word_for_word_with_its_calls_and_results_in_pairs() {
             .to_owned()
         };
         let shape: String = turns.iter().map(letter).collect();
-        assert!(regex::Regex::new("^(u(ct)*a)+u(ct)+$").unwrap().is_match(&shape), "{dialect:?}: {shape}");
+        assert!(in_order.is_match(&shape), "{dialect:?}: {shape}");
     }
 }
 
