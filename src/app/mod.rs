@@ -76,6 +76,7 @@ impl App {
             threads: plan.threads,
             batch: plan.batch,
             gpu_layers: plan.gpu_layers,
+            repack: settings.repack.unwrap_or_else(|| crate::llama::repacking_pays(header.file_type())),
             dialect,
             template,
             thinking_tokens: self.config.agent.thinking_tokens,

@@ -139,6 +139,7 @@ pub struct Engine {
     pub yarn_original_context: Option<u32>,
     pub mmap: bool,
     pub mlock: bool,
+    pub repack: Option<bool>,
     pub dialect: Option<DialectName>,
     pub disk_cache_mb: u64,
 }
@@ -162,6 +163,7 @@ impl Default for Engine {
             yarn_original_context: None,
             mmap: true,
             mlock: false,
+            repack: None,
             dialect: None,
             disk_cache_mb: 4096,
         }
@@ -258,6 +260,7 @@ pub struct Launch {
     pub threads: u32,
     pub batch: u32,
     pub gpu_layers: u32,
+    pub repack: bool,
     pub dialect: DialectName,
     pub template: String,
     pub thinking_tokens: usize,

@@ -1,43 +1,53 @@
 //! Turning settings into llama.cpp's model and contexts.
 
+use std::ffi::CString;
 use std::num::NonZeroU32;
+use std::ptr::NonNull;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use llama_cpp_2::context::LlamaContext;
 use llama_cpp_2::context::params::{KvCacheType, LlamaContextParams, RopeScalingType};
 use llama_cpp_2::model::LlamaModel;
-use llama_cpp_2::model::params::{LlamaModelParams, LlamaSplitMode};
+use llama_cpp_sys_2 as sys;
 
 use crate::config::{CacheType, Launch, RopeScaling, SplitMode};
 use crate::llama;
 
+/// This goes past llama-cpp-2's parameters, which have no switch for repacking.
 pub fn model(launch: &Launch) -> Result<LlamaModel> {
-    let settings = &launch.engine;
-    let mut params = LlamaModelParams::default()
-        .with_n_gpu_layers(launch.gpu_layers)
-        .with_use_mmap(settings.mmap)
-        .with_use_mlock(settings.mlock)
-        .with_main_gpu(settings.main_gpu.into());
+    llama::backend()?;
+    let (settings, path) = (&launch.engine, CString::new(launch.path.as_os_str().as_encoded_bytes())?);
+    // SAFETY: both return constants.
+    let (mut params, devices) = unsafe { (sys::llama_model_default_params(), sys::llama_max_devices()) };
+    ensure!(settings.tensor_split.len() <= devices, "engine.tensor_split needs one share for each GPU");
+    let mut shares = settings.tensor_split.clone();
+    shares.resize(devices, 0.0);
+    params.n_gpu_layers = launch.gpu_layers as i32;
+    params.use_extra_bufts = launch.repack;
+    params.load_mode = match (settings.mmap, settings.mlock) {
+        (false, false) => sys::LLAMA_LOAD_MODE_NONE,
+        (true, false) => sys::LLAMA_LOAD_MODE_MMAP,
+        (false, true) => sys::LLAMA_LOAD_MODE_MLOCK,
+        (true, true) => sys::LLAMA_LOAD_MODE_MMAP_MLOCK,
+    };
     if launch.gpu_layers > 0 {
-        params = params.with_split_mode(match settings.split_mode {
-            SplitMode::None => LlamaSplitMode::None,
-            SplitMode::Layer => LlamaSplitMode::Layer,
-            SplitMode::Row => LlamaSplitMode::Row,
-        });
-        if !settings.tensor_split.is_empty() {
-            params = params
-                .with_tensor_split(&settings.tensor_split)
-                .context("engine.tensor_split needs one share for each GPU")?;
-        }
+        (params.main_gpu, params.tensor_split) = (settings.main_gpu.into(), shares.as_ptr());
+        params.split_mode = match settings.split_mode {
+            SplitMode::None => sys::LLAMA_SPLIT_MODE_NONE,
+            SplitMode::Layer => sys::LLAMA_SPLIT_MODE_LAYER,
+            SplitMode::Row => sys::LLAMA_SPLIT_MODE_ROW,
+        };
     }
-    LlamaModel::load_from_file(llama::backend()?, &launch.path, &params).map_err(|error| {
+    // SAFETY: the path and the shares outlive the call, and a `LlamaModel` is a transparent, owning, non-null pointer.
+    let model = unsafe {
+        NonNull::new(sys::llama_model_load_from_file(path.as_ptr(), params))
+            .map(|model| std::mem::transmute::<NonNull<sys::llama_model>, LlamaModel>(model))
+    };
+    model.ok_or_else(|| {
         let (path, cause) = (launch.path.display(), llama::take_errors());
         match cause.split("; ").find(|line| line.contains("unknown model architecture")) {
             Some(line) => anyhow!("{path} needs a newer Hestia ({line}). Upgrade, or choose another model."),
-            None => anyhow!(
-                "{path} did not load: {}. Pull or copy it again.",
-                if cause.is_empty() { error.to_string() } else { cause }
-            ),
+            None => anyhow!("{path} did not load: {cause}. Pull or copy it again."),
         }
     })
 }
@@ -56,9 +66,7 @@ pub fn context<'m>(model: &'m LlamaModel, launch: &Launch, window: u32) -> Resul
         .with_n_ubatch(launch.batch)
         .with_n_threads(launch.threads as i32)
         .with_n_threads_batch(launch.threads as i32)
-        .with_flash_attention_policy(
-            settings.flash_attention.map_or(llama_cpp_sys_2::LLAMA_FLASH_ATTN_TYPE_AUTO, i32::from),
-        )
+        .with_flash_attention_policy(settings.flash_attention.map_or(sys::LLAMA_FLASH_ATTN_TYPE_AUTO, i32::from))
         .with_type_k(cache(settings.cache_type_k))
         .with_type_v(cache(settings.cache_type_v))
         .with_swa_full(false)

@@ -4,6 +4,8 @@ mod constraint;
 mod generate;
 mod lane;
 mod load;
+#[cfg(all(target_os = "linux", not(test)))]
+mod pages;
 mod reader;
 mod snapshots;
 #[cfg(test)]

@@ -139,7 +139,9 @@ pub fn read(path: &Path) -> Result<Document> {
         .lines()
         .next()
         .filter(|line| {
-            (8..150).contains(&line.len()) && line.starts_with(|c: char| c.is_alphabetic() && !c.is_lowercase())
+            (8..150).contains(&line.len())
+                && !line.ends_with(['.', ','])
+                && line.starts_with(|c: char| c.is_alphabetic() && !c.is_lowercase())
         })
         .unwrap_or_default()
         .to_owned();

@@ -17,6 +17,8 @@ const MAX_QUOTES: usize = 3;
 const QUOTED_BYTES: usize = 800;
 /// A quote may fall this far short of the best one's score.
 const MARGIN: f32 = 3.0;
+/// What a sentence loses, as a share of the question's words, if a number is asked for and it has none.
+const NO_NUMBER: f32 = 0.5;
 /// The scores from which the best sentence may answer the question, and from which the library is at least on its subject.
 const ANSWERS: f32 = 2.5;
 const BEARS: f32 = -6.0;
@@ -131,6 +133,11 @@ impl Library {
                     + 0.2 * (hit.score - hits[0].score);
                 quotes.push(quote);
             }
+        }
+        let wants_number = words::says(question, "measuring");
+        for quote in quotes.iter_mut().filter(|_| wants_number) {
+            let has_number = quote.text.contains(char::is_numeric) || words::says(&quote.text, "numeral");
+            quote.score -= if has_number { 0.0 } else { NO_NUMBER };
         }
         quotes.sort_by(|a, b| b.score.total_cmp(&a.score));
         quotes.truncate(SENTENCES);

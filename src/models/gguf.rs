@@ -53,6 +53,11 @@ impl Header {
         self.metadata.get(&format!("{}.{key}", self.architecture())).unwrap_or(&Value::Null)
     }
 
+    /// llama.cpp's number for the quantization.
+    pub fn file_type(&self) -> Option<u64> {
+        self.metadata.get("general.file_type")?.as_u64()
+    }
+
     pub fn template(&self) -> Option<&str> {
         self.text("tokenizer.chat_template.tool_use").or(self.text("tokenizer.chat_template"))
     }

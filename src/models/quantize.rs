@@ -44,7 +44,7 @@ pub fn file_type(quant: &str) -> Result<sys::llama_ftype> {
 pub fn quantize(input: &Path, quant: &str, output: &Path, threads: u32) -> Result<()> {
     let kind = file_type(quant)?;
     ensure!(!output.exists(), "{} already exists. Remove it or choose another name.", output.display());
-    let source = Header::read(input)?.metadata.get("general.file_type").and_then(serde_json::Value::as_u64);
+    let source = Header::read(input)?.file_type();
     ensure!(
         source.is_none_or(|source| TYPES[..3].iter().any(|(_, kind)| u64::from(*kind) == source)),
         "{} is already quantized, and doing it twice loses quality. Start from an F16 file.",

@@ -62,8 +62,10 @@ impl Agent {
                 passage.path.rsplit('/').next(),
                 quotes.iter().map(|quote| quote.shown()).collect::<Vec<_>>().join("\n"),
             );
-            let about = Some(one_line(if passage.heading.is_empty() { &passage.title } else { &passage.heading }, 80))
-                .filter(|about| !text.contains(about));
+            let mut about = [&passage.title, &passage.heading].map(|part| one_line(part, 100)).to_vec();
+            about.dedup();
+            about.retain(|part| !text.contains(part));
+            let about = about.join(". ");
             self.prompts.phrase("quoted", json!({ "name": name, "about": about, "text": text }))
         };
         Ok(evidence

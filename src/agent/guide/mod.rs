@@ -20,7 +20,7 @@ use crate::protocol::{CallShape, Cancel, Event, Message, Model, Offer, Outcome, 
 use crate::search::speech::{self, Told};
 use crate::search::{self, words};
 use crate::store::Session;
-use crate::text::{count, one_line};
+use crate::text::{count, is_cjk, one_line};
 use crate::tools::is_script;
 use attach::{Extent, Shown};
 use brief::Brief;
@@ -33,6 +33,8 @@ pub use route::Unrouted;
 const SENTENCE: &str = r"[^a-z\s](?s:.*)";
 /// With the facts in view, one that starts with "I" is about to say that it could not find them, or only that it did.
 const FINDING: &str = r"([^a-zI\s]|I[A-Zftn])(?s:.*)";
+/// Asked in CJK, one that starts in Latin letters is about to make a call up.
+const IN_CJK: &str = r"[^A-Za-z\s](?s:.*)";
 /// With the user's own words in view, it is about to repeat them as its own, with "My", "Our" or "We".
 const RECALLING: &str = r"[^a-zIMOW\s](?s:.*)";
 
@@ -270,6 +272,7 @@ impl<'a> Guide<'a> {
             shown.clear();
         }
         self.form = match () {
+            () if self.support == Some(Support::Found) && question.starts_with(is_cjk) => Some(IN_CJK),
             () if self.support == Some(Support::Found) => Some(FINDING),
             () if !bearing.facts.is_empty() && shown.is_empty() && speech::asks_own(question) => Some(RECALLING),
             () => (looks_up && !brief.changes() && !shown.is_empty()).then_some(FINDING),
