@@ -34,6 +34,7 @@ fn parts(question: &str) -> Vec<String> {
         }
     }
     parts.truncate(MAX_OWN);
+    parts.iter_mut().filter_map(|part| part.get_mut(..1)).for_each(str::make_ascii_uppercase);
     parts
 }
 

@@ -41,8 +41,11 @@ fn plain(text: &str) -> String {
 fn report(question: &str, findings: &[Finding], store: &Store) -> Result<String> {
     let (mut text, mut sources) = (format!("# {}\n", plain(question)), Vec::new());
     for finding in findings {
-        text +=
-            &if finding.question == question { "\n".into() } else { format!("\n## {}\n\n", plain(&finding.question)) };
+        text += &if finding.question.eq_ignore_ascii_case(question) {
+            "\n".into()
+        } else {
+            format!("\n## {}\n\n", plain(&finding.question))
+        };
         let mut number = |citation: &Citation| {
             sources.extend((!sources.contains(&citation.path)).then(|| citation.path.clone()));
             1 + sources.iter().position(|path| *path == citation.path).unwrap_or(0)

@@ -77,6 +77,8 @@ impl<'a> Clues<'a> {
             history.iter().rev().map(|message| &message.files).find(|files| !files.is_empty()).into_iter().flatten();
         let recent: Vec<_> = recent.filter(|name| desk.locate(name).is_ok()).cloned().collect();
         let (instruction, payload) = words::instruction_and_payload(text);
+        // Beside a web address that is to be read, "it" is that page.
+        let recent = if router.for_addresses(text).is_some() { Vec::new() } else { recent };
         let (named, terms) = (look::named(desk, &listing, text), search::terms(instruction));
         let guess = if named.files.is_empty() && piped.is_none() {
             look::guess(desk, &listing, instruction, &terms, &recent)
@@ -194,6 +196,10 @@ impl<'a> Clues<'a> {
                         && route.is_any(&["create", "add"])
                         && own.files.iter().chain(&own.missing).all(|name| last.contains(name.as_str())) =>
                 {
+                    *last = format!("{last} and {part}");
+                }
+                // "Read this page and tell me…" is answered from the page.
+                Some((last, kind)) if kind.label == "fetch" && !route.changes && own.files.is_empty() => {
                     *last = format!("{last} and {part}");
                 }
                 _ => parts.push((part.to_owned(), route.clone())),

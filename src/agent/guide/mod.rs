@@ -35,6 +35,8 @@ const SENTENCE: &str = r"[^a-z\s](?s:.*)";
 const FINDING: &str = r"([^a-zI\s]|I[A-Zftn])(?s:.*)";
 /// Asked in CJK, one that starts in Latin letters is about to make a call up.
 const IN_CJK: &str = r"[^A-Za-z\s](?s:.*)";
+/// Told a fact, one that starts with "I'm sorry" or "I can't" is about to refuse what nobody asked for.
+const ACCEPTING: &str = r"([^I\s]|I[^' ]|I [^c]|I'[^m]|I'm [^s])(?s:.*)";
 /// With the user's own words in view, it is about to repeat them as its own, with "My", "Our" or "We".
 const RECALLING: &str = r"[^a-zIMOW\s](?s:.*)";
 
@@ -275,6 +277,7 @@ impl<'a> Guide<'a> {
             () if self.support == Some(Support::Found) && question.starts_with(is_cjk) => Some(IN_CJK),
             () if self.support == Some(Support::Found) => Some(FINDING),
             () if !bearing.facts.is_empty() && shown.is_empty() && speech::asks_own(question) => Some(RECALLING),
+            () if brief.parts.is_empty() && !self.told.facts.is_empty() => Some(ACCEPTING),
             () => (looks_up && !brief.changes() && !shown.is_empty()).then_some(FINDING),
         };
         if !acts && shown.is_empty() && !notes.is_empty() {
