@@ -62,7 +62,8 @@ impl App {
             .dialect
             .or(model.entry.as_ref().map(|entry| entry.dialect))
             .unwrap_or_else(|| dialect::detect(&template));
-        let plan = Plan::new(&header, settings, machine, catalogue);
+        let embedder = if self.config.memory.enabled { self.embedder_entry()?.gigabytes * 1e9 } else { 0.0 };
+        let plan = Plan::new(&header, settings, machine, catalogue, embedder as u64);
         let mut plan = plan.with_context(|| format!("Cannot run {}", model.path.display()))?;
         plan.warnings.extend(
             header

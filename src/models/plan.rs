@@ -14,7 +14,7 @@ const DEFAULT_CONTEXT: u32 = 32_768;
 const LEAST_CONTEXT: u32 = 2048;
 /// The window is halved to get every layer onto the GPU, but not below this.
 const LEAST_GPU_CONTEXT: u32 = 8192;
-const PROGRAM_BYTES: u64 = 150_000_000;
+const PROGRAM_BYTES: u64 = 60_000_000;
 const GPU_RESERVE: u64 = 500_000_000;
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -91,7 +91,15 @@ impl Shape {
 }
 
 impl Plan {
-    pub fn new(header: &Header, settings: &Engine, machine: &Machine, catalogue: &Catalogue) -> Result<Self> {
+    /// `beside` is the memory of any other model in the process.
+    pub fn new(
+        header: &Header,
+        settings: &Engine,
+        machine: &Machine,
+        catalogue: &Catalogue,
+        beside: u64,
+    ) -> Result<Self> {
+        let program = PROGRAM_BYTES + beside;
         let fact = |key: &str, most: u64| {
             let value = header.fact(key).as_u64().filter(|n| (1..=most).contains(n)).map(|n| n as u32);
             let architecture = header.architecture();
@@ -130,9 +138,9 @@ impl Plan {
             let room = (gpu_free.saturating_sub(buffer_bytes) / per_layer).min(u64::from(layers) + 1) as u32;
             let gpu_layers = if gpus.is_empty() { 0 } else { settings.gpu_layers.unwrap_or(room).min(layers + 1) };
             let on_gpu = if machine.unified_memory { 0 } else { u64::from(gpu_layers) * per_layer };
-            let in_memory = (header.weight_bytes + kv_bytes).saturating_sub(on_gpu) + buffer_bytes + PROGRAM_BYTES;
+            let in_memory = (header.weight_bytes + kv_bytes).saturating_sub(on_gpu) + buffer_bytes + program;
             let fits = in_memory <= machine.free_memory && gpu_layers <= room;
-            Self { context, gpu_layers, kv_bytes, buffer_bytes: buffer_bytes + PROGRAM_BYTES, fits, ..Self::default() }
+            Self { context, gpu_layers, kv_bytes, buffer_bytes: buffer_bytes + program, fits, ..Self::default() }
         };
         let wanted = settings.context.unwrap_or(reach.min(DEFAULT_CONTEXT));
         let halvings = |least: u32| {

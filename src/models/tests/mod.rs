@@ -34,7 +34,7 @@ fn plan(settings: &Engine, machine: &Machine) -> Plan {
         "llama.attention.head_count": 24, "llama.attention.head_count_kv": 8, "tokenizer.ggml.tokens": 128_256,
     });
     let header = Header { metadata: facts.as_object().unwrap().clone(), weight_bytes: 2 * GB };
-    Plan::new(&header, settings, machine, &Catalogue::built_in().unwrap()).unwrap()
+    Plan::new(&header, settings, machine, &Catalogue::built_in().unwrap(), 0).unwrap()
 }
 
 #[test]
@@ -134,7 +134,7 @@ fn a_damaged_header_is_read_or_refused_but_never_panics() {
         (0..3).for_each(|_| bytes[random.usize(..8000)] = random.u8(..));
         std::fs::write(&path, bytes).unwrap();
         let planned = Header::read(&path)
-            .and_then(|header| Plan::new(&header, &Engine::default(), &machine(2, 8, 0), &Catalogue::built_in()?));
+            .and_then(|header| Plan::new(&header, &Engine::default(), &machine(2, 8, 0), &Catalogue::built_in()?, 0));
         refused += usize::from(planned.is_err());
     }
     assert!(refused > 50, "{refused}");
