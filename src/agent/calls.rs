@@ -11,13 +11,12 @@ use crate::protocol::{Action, Channel, Event, Message, Outcome, Permit, Risk, Ro
 use crate::search::words;
 use crate::store::{Audited, Session};
 use crate::text::one_line;
+use crate::tools::MEMORY_TOOLS;
 use crate::undo::Checkpoint;
 
 const MAX_PARALLEL: usize = 8;
 /// After this many consents in a row to one kind of action, a rule for it is proposed.
 pub const HABIT: u32 = 3;
-/// The tools that read or write what Hestia knows of the user.
-pub const MEMORY_TOOLS: [&str; 2] = ["memory", "recall"];
 
 /// What became of a call that did not succeed, and why.
 type Failure = (Outcome, String);

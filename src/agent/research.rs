@@ -101,11 +101,11 @@ impl Agent {
         let mut findings = Vec::<Finding>::new();
         for (done, question) in own.iter().chain(&further).enumerate() {
             sink(Event::Progress { label: "Researching", done: done + 1, total: own.len() + 4 });
-            let (mut evidence, is_own) = (self.evidence(question, ask, &mut drop)?, done < own.len());
+            let is_own = done < own.len();
             // "…and who wrote it?" needs what came before.
-            if is_own && done > 0 && words::says(question, "referring") {
-                evidence = self.evidence(&format!("{} {question}", own[done - 1]), ask, &mut drop)?;
-            }
+            let refers = is_own && done > 0 && words::says(question, "referring");
+            let whole = if refers { format!("{} {question}", own[done - 1]) } else { question.clone() };
+            let evidence = self.evidence(&whole, ask, &mut drop)?;
             let is_cited = |quote: &Quote| {
                 findings.iter().flat_map(|finding| &finding.citations).any(|citation| citation.quote == quote.text)
             };

@@ -10,7 +10,7 @@ use crate::app::App;
 use crate::policy::{Case, Operation, Rule, Rules, Ruling, Verdict};
 use crate::protocol::{Channel, Consent, Event, Proposal, Sink};
 use crate::store::{Audited, Held};
-use crate::text::one_line;
+use crate::text::{first_few, one_line};
 
 /// An undo names this many files of each kind on the terminal, and all in its JSON.
 const NAMED_FILES: usize = 20;
@@ -185,11 +185,7 @@ pub fn undo(app: &App, force: bool, sink: Sink) -> Result<Output> {
         .into_iter()
         .filter(|(_, names)| !names.is_empty())
     {
-        let more = names.len().checked_sub(NAMED_FILES + 1).map(|more| format!("and {} more", more + 1));
-        lines.push(format!(
-            "{verb} {}.",
-            names.iter().take(NAMED_FILES).cloned().chain(more).collect::<Vec<_>>().join(", ")
-        ));
+        lines.push(format!("{verb} {}.", first_few(names.iter(), NAMED_FILES).join(", ")));
     }
     lines.extend(undone.kept.iter().take(NAMED_FILES).map(|(name, reason)| format!("Left {name} as it is: {reason}.")));
     if !undone.kept.is_empty() && !force {

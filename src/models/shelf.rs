@@ -97,10 +97,7 @@ impl Shelf {
         if !meant && (!path.is_file() || self.catalogue.entry(name).is_some()) {
             return Ok(None);
         }
-        let path = match name.strip_prefix("~/").zip(dirs::home_dir()) {
-            Some((rest, home)) => home.join(rest),
-            None => std::path::absolute(path)?,
-        };
+        let path = std::path::absolute(crate::config::expand_home(name))?;
         ensure!(path.exists(), "There is no file {name}. Check the path, or see `hestia model list`.");
         Ok(Some(Installed { name: path.display().to_string(), path: gguf::parts(&path).swap_remove(0), entry: None }))
     }

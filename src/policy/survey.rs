@@ -6,7 +6,7 @@ use super::{Case, Operation, Settings, shell};
 use crate::config::real_path;
 use crate::protocol::{Access, Effect, Risk};
 use crate::secrets;
-use crate::text::{count, one_line};
+use crate::text::{count, first_few, one_line};
 
 /// The most files that a wildcard or a folder is expanded to. Past it, no rule can allow the action.
 pub(super) const MAX_FILES: usize = 20_000;
@@ -357,8 +357,7 @@ impl Survey {
         }
         let line = |(reason, mut names): (&str, Vec<String>)| {
             names.dedup();
-            let rest = names.len().checked_sub(NAMED_FILES + 1).map(|rest| format!("and {} more", rest + 1));
-            let names: Vec<_> = names.iter().take(NAMED_FILES).map(|name| one_line(name, 300)).chain(rest).collect();
+            let names: Vec<_> = first_few(names.iter(), NAMED_FILES).iter().map(|name| one_line(name, 300)).collect();
             format!("{reason} {}", names.join(", ")).trim_end().to_owned()
         };
         groups.into_iter().map(line).collect()

@@ -65,6 +65,12 @@ pub fn count(n: usize, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
 }
 
+/// The first `most` items, and then one such as `and 3 more` if any are left.
+pub fn first_few<'a>(items: impl ExactSizeIterator<Item = &'a String>, most: usize) -> Vec<String> {
+    let rest = (items.len() > most).then(|| format!("and {} more", items.len() - most));
+    items.take(most).cloned().chain(rest).collect()
+}
+
 /// A number without the noise of binary fractions.
 pub fn number(value: f64) -> String {
     let digits = value.abs().log10().floor().clamp(-20.0, 11.0) as i32;

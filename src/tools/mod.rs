@@ -34,6 +34,9 @@ pub use desk::{Desk, forget_saved};
 pub use table::Table;
 pub use terminal::is_script;
 
+/// The tools that read or write what Hestia knows of the user.
+pub const MEMORY_TOOLS: [&str; 2] = ["memory", "recall"];
+
 trait Arguments: DeserializeOwned + JsonSchema + Send + 'static {
     const NAME: &str;
     const READ_ONLY: bool = false;
@@ -182,7 +185,7 @@ pub fn enabled(desk: &Arc<Desk>, settings: &config::Tools, guided: bool) -> Vec<
         has(&settings.toolsets, name).unwrap_or(guided || *general || settings.allow.is_some())
     });
     sets.flat_map(|set| set.2)
-        .filter(|(name, _)| desk.memory.settings.enabled || !["memory", "recall"].contains(name))
+        .filter(|(name, _)| desk.memory.settings.enabled || !MEMORY_TOOLS.contains(name))
         .filter(|(name, _)| *name != "library_search" || desk.library.store.has_documents().unwrap_or(true))
         .filter(|(name, _)| *name != "web_search" || guided || desk.web.search.is_some())
         .filter(|(name, _)| has(&settings.allow, name).unwrap_or(true))
