@@ -6,7 +6,7 @@ use std::rc::Rc;
 use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::cloud::{self, Provider};
-use crate::protocol::{Event, Model, PromptTooLong, Question, Reply, Request, Sink};
+use crate::protocol::{Event, Model, PromptTooLong, Question, Reply, Request, Sink, Spending};
 
 /// Loads a model.
 pub type Loader = Box<dyn Fn(Sink) -> Result<Box<dyn Model>>>;
@@ -27,6 +27,8 @@ pub struct Router {
     active: Cell<Option<usize>>,
     /// What has failed in this turn, and how.
     failures: RefCell<Vec<String>>,
+    /// Each request to a provider, until it has been counted.
+    pub spent: RefCell<Vec<Spending>>,
 }
 
 impl Router {
@@ -148,7 +150,10 @@ impl Model for Router {
         let (tokens, window) =
             (request.messages.iter().map(|message| self.count(&message.for_model())).sum(), self.window());
         ensure!(tokens < window, PromptTooLong { tokens, window, room: window });
-        provider.reply(request, sink)
+        provider.reply(request, &mut |event| match event {
+            Event::Spent(spending) => self.spent.borrow_mut().push(spending),
+            event => sink(event),
+        })
     }
 
     fn choose(&self, question: Question, sink: Sink) -> Result<Vec<f32>> {

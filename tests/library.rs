@@ -115,6 +115,7 @@ fn a_summary_reads_every_row() {
     home.write("home/config.toml", &lab.table("lab"));
     let (summary, sent) = (home.json(&["library", "summarize", "rain.csv", "--model", "@lab"]).done(), lab.sent());
     assert!(rows.iter().all(|row| sent.contains(row)) && summary["parts"][1] != Value::Null, "{summary}");
+    assert_eq!(home.json(&["provider", "list"]).done()[0]["requests"], lab.seen().len());
 }
 
 #[test]

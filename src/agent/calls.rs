@@ -88,6 +88,7 @@ impl Agent {
                     result = result.and_then(|text| {
                         self.summary(text, &ask.cancel, sink).map_err(|error| (Outcome::Error, format!("{error:#}")))
                     });
+                    turn.spent.extend(self.count_spending()?);
                 }
                 let (outcome, text) = result
                     .map_or_else(|(outcome, cause)| (outcome, format!("Error: {cause}")), |text| (Outcome::Ok, text));

@@ -133,6 +133,13 @@ impl Agent {
         Ok(())
     }
 
+    /// Stores and gives what has gone to providers since the last call.
+    pub fn count_spending(&self) -> Result<Vec<Spending>> {
+        let spent = self.model.spent.take();
+        spent.iter().try_for_each(|spending| self.store.spend(spending))?;
+        Ok(spent)
+    }
+
     /// The next message, from the first model that gives one. Only the request is made again, so no action is repeated.
     fn first_reply(
         &self,
@@ -143,12 +150,8 @@ impl Agent {
     ) -> Result<Reply> {
         loop {
             self.make_room(session, &request.cancel, sink)?;
-            let counted = spent.len();
-            let reply = self.model.reply(self.conversation(session, request.clone())?, &mut |event| match event {
-                Event::Spent(spending) => spent.push(spending),
-                event => sink(event),
-            });
-            spent[counted..].iter().try_for_each(|spending| self.store.spend(spending))?;
+            let reply = self.model.reply(self.conversation(session, request.clone())?, sink);
+            spent.extend(self.count_spending()?);
             match reply {
                 Err(error) if !error.is::<PromptTooLong>() => self.model.fall_back(error, sink)?,
                 reply => return reply,

@@ -9,7 +9,7 @@ use notify::Watcher;
 use serde_json::json;
 
 use super::screen::Screen;
-use super::{Output, on_interrupt, table};
+use super::{Output, on_interrupt, provider, table};
 use crate::app::App;
 use crate::config::{expand_home, real_path};
 use crate::extract::{self, Format};
@@ -324,7 +324,8 @@ fn summarize(app: &App, library: &Library, given: &str, model: Option<&str>, sin
         .with_context(|| format!("Cannot read {given}"))?;
     let (agent, _) = app.agent(model, sink)?;
     agent.model.begin(None, sink)?;
-    let summary = library::summarize(&library::passages(&document, &path), agent.on_documents(&cancel), sink)?;
+    let summary = library::summarize(&library::passages(&document, &path), agent.on_documents(&cancel), sink);
+    let summary = provider::billed(&agent, summary, sink)?;
     let parts = summary.parts.iter().filter(|part| summary.parts.len() > 1 || part.pages.is_some());
     let parts: String = parts
         .map(|part| {

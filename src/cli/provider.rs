@@ -4,8 +4,9 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::{Output, table};
+use crate::agent::Agent;
 use crate::app::App;
-use crate::protocol::{Sink, Spending};
+use crate::protocol::{Event, Sink, Spending};
 use crate::text::count;
 
 #[derive(clap::Subcommand)]
@@ -38,6 +39,12 @@ pub fn bill(spent: &Spending) -> String {
         count(spent.requests as usize, "request"),
         price(spent.cost)
     )
+}
+
+/// Counts and tells what a job outside a turn has sent to a provider, whether or not it has succeeded.
+pub fn billed<T>(agent: &Agent, outcome: Result<T>, sink: Sink) -> Result<T> {
+    totals(&agent.count_spending()?).iter().for_each(|spent| sink(Event::Notice(bill(spent))));
+    outcome
 }
 
 pub fn list(app: &App, sink: Sink) -> Result<Output> {

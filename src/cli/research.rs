@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use super::screen::Screen;
-use super::{Output, on_interrupt};
+use super::{Output, on_interrupt, provider};
 use crate::agent::{Ask, Finding};
 use crate::app::App;
 use crate::protocol::{Channel, Citation};
@@ -99,7 +99,8 @@ pub fn run(mut app: App, options: Options, screen: &mut Screen) -> Result<Output
             .with_context(|| format!("Cannot write in {}", folder.display()))
     });
     let (draft, (agent, _)) = (draft.transpose()?, app.agent(options.model.as_deref(), sink)?);
-    let findings = agent.research(&Ask { text: question.clone(), cancel: on_interrupt()?, ..Ask::default() }, sink)?;
+    let findings = agent.research(&Ask { text: question.clone(), cancel: on_interrupt()?, ..Ask::default() }, sink);
+    let findings = provider::billed(&agent, findings, sink)?;
     let text = report(&question, &findings, &agent.store)?;
     let json = json!({ "path": options.out.as_ref().map(|out| out.display().to_string()), "report": text, "findings": findings });
     let Some((mut draft, out)) = draft.zip(options.out) else { return Ok(Output { text, json }) };
