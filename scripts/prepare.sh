@@ -50,12 +50,17 @@ install_prerequisites() {
     has cargo || { say "Rust 1.95 or later is needed. Install it from https://rustup.rs, then try again." && exit 1; }
 }
 
+# llama.cpp needs those of 1.3.272 or later, which Debian 12's are not.
+has_vulkan_headers() {
+    [ -n "${VULKAN_SDK:-}" ] || grep -qs VK_EXT_layer_settings /usr/include/vulkan/vulkan_core.h
+}
+
 # The GPU backend whose toolchain is here. HESTIA_GPU (cuda, metal, vulkan or none) overrides it.
 gpu_backend() {
     if [ -n "${HESTIA_GPU:-}" ]; then echo "$HESTIA_GPU"
     elif has nvcc; then echo cuda
     elif [ "$(uname)" = Darwin ] && [ "$(uname -m)" = arm64 ]; then echo metal
-    elif has glslc && { [ -n "${VULKAN_SDK:-}" ] || [ -e /usr/include/vulkan/vulkan.h ]; }; then echo vulkan
+    elif has glslc && has_vulkan_headers; then echo vulkan
     else echo none
     fi
 }
@@ -66,6 +71,12 @@ build_with() {
     shift
     [ "$backend" = none ] || features=$backend
     (cd "$root" && cargo "$command" --release --locked --features "$features" "$@" </dev/null)
+}
+
+# Builds with the arguments after the first, and prints the path of the program that the first names.
+built() {
+    build_with build --message-format json-render-diagnostics "${@:2}" |
+        sed -n "s|.*\"executable\":\"\([^\"]*/$1[^\"/]*\)\".*|\1|p"
 }
 
 install_prerequisites

@@ -2,10 +2,12 @@
 
 mod agent;
 mod app;
+mod bench;
 mod cli;
 mod cloud;
 mod config;
 mod context;
+mod cores;
 mod dialect;
 mod embed;
 mod engine;
@@ -15,6 +17,7 @@ mod llama;
 mod memory;
 mod models;
 mod net;
+mod picker;
 mod policy;
 mod prompt;
 mod protocol;

@@ -73,27 +73,50 @@ pub fn check_processor() -> Result<()> {
     check_features(&processor_features())
 }
 
+/// A warning if the processor has wider instructions than this build uses.
+pub fn unused_instructions() -> Option<String> {
+    unused_features(&processor_features())
+}
+
 /// Each instruction set's name, whether the build uses it, and whether the processor has it.
 #[cfg(target_arch = "x86_64")]
 fn processor_features() -> Vec<(&'static str, bool, bool)> {
     // `is_x86_feature_detected!` is a constant `true` for whatever the build enables, so ask CPUID.
     use std::arch::x86_64::{__cpuid, __cpuid_count};
-    let (basic, extended) = (__cpuid(1).ecx, if __cpuid(0).eax >= 7 { __cpuid_count(7, 0).ebx } else { 0 });
+    let (basic, leaf) = (__cpuid(1).ecx, (__cpuid(0).eax >= 7).then(|| __cpuid_count(7, 0)));
+    let (extended, further) = leaf.map_or((0, 0), |leaf| (leaf.ebx, leaf.ecx));
     // SAFETY: these return compile-time constants.
-    let (avx, fma, avx2, avx512) = unsafe {
-        (sys::ggml_cpu_has_avx(), sys::ggml_cpu_has_fma(), sys::ggml_cpu_has_avx2(), sys::ggml_cpu_has_avx512())
+    let (avx, fma, avx2, avx512, vnni) = unsafe {
+        (
+            sys::ggml_cpu_has_avx(),
+            sys::ggml_cpu_has_fma(),
+            sys::ggml_cpu_has_avx2(),
+            sys::ggml_cpu_has_avx512(),
+            sys::ggml_cpu_has_avx512_vnni(),
+        )
     };
     vec![
         ("AVX", avx != 0, basic & 1 << 28 != 0),
         ("FMA", fma != 0, basic & 1 << 12 != 0),
         ("AVX2", avx2 != 0, extended & 1 << 5 != 0),
         ("AVX-512", avx512 != 0, extended & 1 << 16 != 0),
+        ("AVX-512 VNNI", vnni != 0, further & 1 << 11 != 0),
     ]
 }
 
 #[cfg(not(target_arch = "x86_64"))]
 fn processor_features() -> Vec<(&'static str, bool, bool)> {
     Vec::new()
+}
+
+fn unused_features(features: &[(&str, bool, bool)]) -> Option<String> {
+    let unused: Vec<_> = features.iter().filter(|(_, used, present)| !used && *present).map(|f| f.0).collect();
+    (!unused.is_empty()).then(|| {
+        format!(
+            "This build does not use {}, which this processor has, so it is slower than it could be. Build it on this machine with scripts/run.",
+            unused.join(" or ")
+        )
+    })
 }
 
 fn check_features(features: &[(&str, bool, bool)]) -> Result<()> {
@@ -115,5 +138,12 @@ mod tests {
         check_processor().unwrap();
         let error = check_features(&[("AVX", true, true), ("AVX2", true, false), ("AVX-512", false, false)]);
         assert!(error.unwrap_err().to_string().contains("needs AVX2, which"));
+    }
+
+    #[test]
+    fn an_unused_instruction_set_is_named() {
+        assert_eq!(unused_features(&[("AVX2", true, true), ("AVX-512", false, false)]), None);
+        let warning = unused_features(&[("AVX2", true, true), ("AVX-512", false, true)]);
+        assert!(warning.unwrap().contains("does not use AVX-512, which"));
     }
 }

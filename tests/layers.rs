@@ -3,16 +3,17 @@
 use std::path::Path;
 
 const LAYERS: &[&[&str]] = &[
-    &["text"],
+    &["text", "cores"],
     &["protocol", "config", "secrets"],
     &["store", "net", "prompt", "dialect", "sandbox", "policy", "undo", "llama"],
     &["models", "engine", "embed", "cloud", "extract"],
-    &["search", "router"],
+    &["search", "router", "picker"],
     &["context"],
     &["memory", "library"],
     &["tools"],
     &["agent"],
     &["app"],
+    &["bench"],
     &["cli"],
 ];
 

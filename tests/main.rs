@@ -1,6 +1,7 @@
 //! The `hestia` program, run as a user runs it.
 
 mod ask;
+mod bench;
 mod commands;
 mod crashes;
 mod home;

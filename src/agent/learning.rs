@@ -82,9 +82,6 @@ impl Agent {
     /// It gives way within one batch once `cancel` is set.
     pub fn idle(&self, session: &mut Session, cancel: &Cancel, sink: Sink) -> Result<()> {
         let memory = &self.desk.memory;
-        if !self.model.has_local() {
-            return memory.index(usize::MAX, cancel, sink);
-        }
         guide::warm(self, cancel)?;
         self.model.warm(self.conversation(session, Request { cancel: cancel.clone(), ..Request::default() })?)?;
         self.reflect(session, false, cancel, sink)?;

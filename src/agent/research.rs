@@ -12,7 +12,7 @@ use crate::protocol::{Cancel, Citation, Event, Sink};
 use crate::search::{speech, words};
 
 /// Of the questions that a user's own is cut into.
-const MAX_OWN: usize = 6;
+const MAX_OWN: usize = 30;
 
 #[derive(Debug, Serialize)]
 pub struct Finding {
@@ -33,7 +33,6 @@ fn parts(question: &str) -> Vec<String> {
             }
         }
     }
-    parts.truncate(MAX_OWN);
     parts.iter_mut().filter_map(|part| part.get_mut(..1)).for_each(str::make_ascii_uppercase);
     parts
 }
@@ -86,6 +85,11 @@ impl Agent {
             .context("The library is empty or turned off. `hestia library add PATH` fills it")?;
         self.model.begin(None, sink)?;
         let own = parts(&ask.text);
+        anyhow::ensure!(
+            own.len() <= MAX_OWN,
+            "That is {} questions, and a report takes up to {MAX_OWN}. Split it.",
+            own.len()
+        );
         let hits = self.desk.library.search(&ask.text, 3, &self.desk.library.named(&ask.text)?)?;
         let text: Vec<_> =
             hits.iter().map(|hit| crate::text::one_line(&hit.passage.in_context(&hit.passage.text), 500)).collect();

@@ -36,7 +36,10 @@ impl App {
             router.named = Some(provider.to_owned());
             return Ok((format!("@{provider}"), router));
         }
-        match self.choose(name, sink).and_then(|(name, launch)| Ok((name, Engine::start(launch)?))) {
+        // With a fallback, it has to be known now whether the model loads.
+        let behind = self.loads_behind && self.config.fallback.providers.is_empty();
+        let start = if behind { Engine::start_behind } else { Engine::start };
+        match self.choose(name, sink).and_then(|(name, launch)| Ok((name, start(launch)?))) {
             Ok((name, engine)) => return Ok((name, Router::local(Box::new(engine)))),
             Err(error) if self.config.fallback.providers.is_empty() => return Err(error),
             Err(error) => router.load_error = Some(error).into(),
@@ -121,7 +124,7 @@ impl App {
     fn summariser(&self, name: String) -> Result<Loader> {
         let mut app = self.reopen()?;
         // It only ever works in its side context.
-        app.config.engine.context = Some(256);
+        (app.config.engine.context, app.config.engine.draft_model) = (Some(256), None);
         Ok(Box::new(move |sink| {
             let model = app.shelf.pull(&name, &Machine::detect()?, sink)?;
             Ok(Box::new(Engine::start(app.choose(Some(&model.name), &mut drop)?.1)?))

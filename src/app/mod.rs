@@ -23,6 +23,8 @@ pub struct App {
     pub shelf: Shelf,
     /// Whether the command line says so, whatever the settings do.
     offline: bool,
+    /// Whether an agent may be handed over while its model is still loading.
+    pub loads_behind: bool,
 }
 
 impl App {
@@ -36,7 +38,7 @@ impl App {
             catalogue: Catalogue::built_in()?,
             hub: Hub::from_env(Net(config.network.clone())),
         };
-        Ok(Self { paths, config, shelf, offline })
+        Ok(Self { paths, config, shelf, offline, loads_behind: false })
     }
 
     /// The same profile, with its settings as they now are on disk.
@@ -63,7 +65,13 @@ impl App {
             .or(model.entry.as_ref().map(|entry| entry.dialect))
             .unwrap_or_else(|| dialect::detect(&template));
         let embedder = if self.config.memory.enabled { self.embedder_entry()?.gigabytes * 1e9 } else { 0.0 };
-        let plan = Plan::new(&header, settings, machine, catalogue, embedder as u64);
+        let draft = self.draft(model, machine)?;
+        let (mut machine, drafting) = (machine.clone(), draft.as_ref().map_or(0, |(plan, _)| plan.bytes()));
+        match machine.gpus.first_mut().filter(|_| draft.as_ref().is_some_and(|(plan, _)| plan.gpu_layers > 0)) {
+            Some((_, free)) => *free = free.saturating_sub(drafting),
+            None => machine.free_memory = machine.free_memory.saturating_sub(drafting),
+        }
+        let plan = Plan::new(&header, settings, &machine, catalogue, embedder as u64);
         let mut plan = plan.with_context(|| format!("Cannot run {}", model.path.display()))?;
         plan.warnings.extend(
             header
@@ -71,21 +79,38 @@ impl App {
                 .is_none()
                 .then(|| "The model has no chat template, so ChatML is used. It may not be a chat model.".into()),
         );
+        plan.warnings.extend(crate::llama::unused_instructions());
         let launch = Launch {
             path: model.path.clone(),
             context: plan.context,
             threads: plan.threads,
             batch: plan.batch,
             gpu_layers: plan.gpu_layers,
+            cpu_moe: plan.cpu_moe.clone(),
+            draft: draft.map(|(_, draft)| Box::new(Launch { context: draft.context.min(plan.context), ..draft })),
             repack: settings.repack.unwrap_or_else(|| crate::llama::repacking_pays(header.file_type())),
             dialect,
             template,
             thinking_tokens: self.config.agent.thinking_tokens,
             sampling: self.config.sampling.or(model.entry.as_ref().map_or(catalogue.sampling, |entry| entry.sampling)),
-            engine: settings.clone(),
+            engine: crate::config::Engine { tensor_split: plan.tensor_split.clone(), ..settings.clone() },
             snapshots: self.paths.snapshots(),
         };
         Ok((plan, launch))
+    }
+
+    /// How `engine.draft_model` would be run, unless it is the model itself.
+    fn draft(&self, model: &Installed, machine: &Machine) -> Result<Option<(Plan, Launch)>> {
+        let Some(name) = self.config.engine.draft_model.as_ref().filter(|_| self.config.engine.speculate) else {
+            return Ok(None);
+        };
+        let small = self.shelf.find(name)?;
+        let small =
+            small.with_context(|| format!("engine.draft_model is not on disk. Run `hestia model pull {name}`"))?;
+        let mut app = self.reopen()?;
+        app.config = self.config.clone();
+        (app.config.engine.draft_model, app.config.memory.enabled) = (None, false);
+        (small.path != model.path).then(|| app.plan(&small, machine)).transpose()
     }
 
     /// Finds or fetches a model, and checks that it fits. Says what was chosen and why.

@@ -2,6 +2,7 @@
 
 mod approvals;
 mod ask;
+mod bench;
 mod chat;
 mod config;
 mod consent;
@@ -96,6 +97,11 @@ enum Command {
     /// See what has gone to cloud providers
     #[command(subcommand)]
     Provider(provider::Command),
+    /// Measure quantizations, tool calls and tasks
+    #[command(subcommand)]
+    Bench(bench::Command),
+    /// Find this machine's best threads, batch size and flash attention
+    Tune(bench::Tune),
     /// Read and change settings
     #[command(subcommand)]
     Config(config::Command),
@@ -248,6 +254,8 @@ fn dispatch(cli: Cli, started: Instant) -> Result<ExitCode> {
         Command::Memory(command) => memory::run(&app()?, command, &mut screen)?,
         Command::Honcho(command) => honcho::run(&app()?, command, &mut screen)?,
         Command::Embed { text } => memory::embed(&app()?, &text, &mut screen)?,
+        Command::Bench(command) => bench::run(app()?, command, &mut screen, started)?,
+        Command::Tune(options) => bench::tune(&app()?, &options, &mut screen)?,
         Command::Config(command) => config::run(&paths, command)?,
     };
     drop(screen);

@@ -88,31 +88,41 @@ pub fn edit(path: &Path, change: impl FnOnce(&mut DocumentMut) -> Result<()>) ->
 
 /// Sets one key, or removes it if `value` is `None`. A bad value changes nothing.
 pub fn set(path: &Path, key: &str, value: Option<&str>, check: impl Fn(&Config) -> Result<()>) -> Result<()> {
+    set_all(path, &[(key, value)], check)
+}
+
+/// The same for several keys, which change together or not at all.
+pub fn set_all(path: &Path, changes: &[(&str, Option<&str>)], check: impl Fn(&Config) -> Result<()>) -> Result<()> {
+    let keys: Vec<_> = changes.iter().map(|(key, _)| *key).collect();
+    edit(path, |document| {
+        changes.iter().try_for_each(|(key, value)| change(document, key, *value))?;
+        let checked = parse(&document.to_string()).and_then(|config| check(&config));
+        checked.map_err(|error| anyhow!("{} was not changed. {error:#}", keys.join(", ")))
+    })
+}
+
+fn change(document: &mut DocumentMut, key: &str, value: Option<&str>) -> Result<()> {
     let (tables, name) = key.rsplit_once('.').unwrap_or(("", key));
     let mut known = Config::default();
     known.providers.extend(tables.strip_prefix("providers.").map(|name| (name.to_owned(), Default::default())));
     known.get(key)?;
-    edit(path, |document| {
-        let mut table: &mut dyn TableLike = document.as_table_mut();
-        for part in tables.split_terminator('.') {
-            let mut new = toml_edit::Table::new();
-            new.set_implicit(true);
-            let inner = table.entry(part).or_insert(Item::Table(new)).as_table_like_mut();
-            table = inner.with_context(|| format!("{key} is not inside a table. Correct the file."))?;
-        }
-        match value {
-            None => drop(table.remove(name)),
-            Some(text) => {
-                let mut new = text.parse::<toml_edit::Value>().unwrap_or_else(|_| text.into());
-                let slot = table.entry(name).or_insert(Item::None);
-                if let Some(old) = slot.as_value() {
-                    *new.decor_mut() = old.decor().clone();
-                }
-                *slot = Item::Value(new);
+    let mut table: &mut dyn TableLike = document.as_table_mut();
+    for part in tables.split_terminator('.') {
+        let mut new = toml_edit::Table::new();
+        new.set_implicit(true);
+        let inner = table.entry(part).or_insert(Item::Table(new)).as_table_like_mut();
+        table = inner.with_context(|| format!("{key} is not inside a table. Correct the file."))?;
+    }
+    match value {
+        None => drop(table.remove(name)),
+        Some(text) => {
+            let mut new = text.parse::<toml_edit::Value>().unwrap_or_else(|_| text.into());
+            let slot = table.entry(name).or_insert(Item::None);
+            if let Some(old) = slot.as_value() {
+                *new.decor_mut() = old.decor().clone();
             }
+            *slot = Item::Value(new);
         }
-        parse(&document.to_string())
-            .and_then(|config| check(&config))
-            .map_err(|error| anyhow!("{key} was not changed. {error:#}"))
-    })
+    }
+    Ok(())
 }

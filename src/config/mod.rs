@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-pub use file::{edit, read, set};
+pub use file::{edit, read, set, set_all};
 pub use paths::{Paths, expand_home, private_file, private_folder, real_path};
 pub use trust::{
     ApprovalMode, Approvals, Fallback, KeySource, Network, Provider, ProviderKind, SearchEngine, Undo, Web,
@@ -127,6 +127,7 @@ pub struct Engine {
     pub threads: Option<u32>,
     pub batch: Option<u32>,
     pub gpu_layers: Option<u32>,
+    pub cpu_moe: Option<u32>,
     pub main_gpu: u16,
     pub split_mode: SplitMode,
     pub tensor_split: Vec<f32>,
@@ -140,6 +141,10 @@ pub struct Engine {
     pub mmap: bool,
     pub mlock: bool,
     pub repack: Option<bool>,
+    pub sequences: u32,
+    pub speculate: bool,
+    pub draft_model: Option<String>,
+    pub batch_forced: bool,
     pub dialect: Option<DialectName>,
     pub disk_cache_mb: u64,
 }
@@ -151,6 +156,7 @@ impl Default for Engine {
             threads: None,
             batch: None,
             gpu_layers: None,
+            cpu_moe: None,
             main_gpu: 0,
             split_mode: SplitMode::Layer,
             tensor_split: Vec::new(),
@@ -164,6 +170,10 @@ impl Default for Engine {
             mmap: true,
             mlock: false,
             repack: None,
+            sequences: 4,
+            speculate: true,
+            draft_model: None,
+            batch_forced: true,
             dialect: None,
             disk_cache_mb: 4096,
         }
@@ -187,16 +197,22 @@ pub enum RopeScaling {
 }
 
 /// Only types that pass the recall test in `engine::tests` are offered.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum CacheType {
     F32,
+    #[default]
     F16,
     Bf16,
+    #[value(name = "q8_0")]
     Q8_0,
 }
 
 impl CacheType {
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
     pub fn bytes_per_value(self) -> f64 {
         match self {
             Self::F32 => 4.0,
@@ -260,6 +276,9 @@ pub struct Launch {
     pub threads: u32,
     pub batch: u32,
     pub gpu_layers: u32,
+    /// The layers whose experts stay with the processor.
+    pub cpu_moe: Vec<u32>,
+    pub draft: Option<Box<Launch>>,
     pub repack: bool,
     pub dialect: DialectName,
     pub template: String,
@@ -287,6 +306,7 @@ impl Config {
             ("engine.context", whole(engine.context), 256.0, 16_777_216.0),
             ("engine.threads", whole(engine.threads), 1.0, 512.0),
             ("engine.batch", whole(engine.batch), 32.0, 8192.0),
+            ("engine.sequences", Some(engine.sequences.into()), 1.0, 32.0),
             ("engine.rope_scale", engine.rope_scale.map(f64::from), 1.0, 1024.0),
             ("engine.rope_freq_base", engine.rope_freq_base.map(f64::from), 1.0, 1e10),
             ("engine.disk_cache_mb", Some(engine.disk_cache_mb as f64), 0.0, 1e8),

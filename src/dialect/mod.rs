@@ -103,6 +103,11 @@ pub fn get(name: DialectName) -> &'static Dialect {
 
 /// The Lark grammar for a whole reply, where the reply is constrained from its first token.
 pub fn reply_grammar(name: DialectName, tools: &[ToolSpec], offer: &Offer) -> Option<String> {
+    if let Some(schema) = &offer.schema {
+        let mut rules = Rules::default();
+        let value = rules.json(schema, schema);
+        return Some(rules.finish(&[format!("{} {value}", grammar::literal(&offer.opening))]));
+    }
     match name {
         DialectName::Guided if !tools.is_empty() => Some(guided::grammar(tools, offer)),
         _ if offer.must_call && !tools.is_empty() => Some(call_grammar(name, tools)),

@@ -20,19 +20,19 @@ pub struct Scanned {
     pub phase: Phase,
 }
 
-pub struct Scanner<'a> {
+pub struct Scanner {
     dialect: &'static Dialect,
-    tools: &'a [ToolSpec],
+    tools: Vec<ToolSpec>,
     openers: Vec<String>,
     starts_thinking: bool,
 }
 
-impl<'a> Scanner<'a> {
+impl Scanner {
     /// `prompt` matters because some templates open the thinking block themselves.
-    pub fn new(dialect: &'static Dialect, tools: &'a [ToolSpec], prompt: &str) -> Self {
+    pub fn new(dialect: &'static Dialect, tools: &[ToolSpec], prompt: &str) -> Self {
         let starts_thinking = dialect.thinking.as_ref().is_some_and(|tags| prompt.trim_end().ends_with(tags.open));
         let openers = if tools.is_empty() { Vec::new() } else { (dialect.openers)(tools) };
-        Self { dialect, tools, openers, starts_thinking }
+        Self { dialect, tools: tools.to_vec(), openers, starts_thinking }
     }
 
     /// Until `finished`, text that may yet become a marker is held back, so results only grow.
@@ -52,7 +52,7 @@ impl<'a> Scanner<'a> {
             if let Some(inside) = think.and_then(|open| rest.strip_prefix(open)) {
                 rest = self.think(inside, finished, &mut out);
             } else if openers().any(|opener| rest.starts_with(opener)) {
-                let Some((calls, length)) = (self.dialect.read)(rest, self.tools) else {
+                let Some((calls, length)) = (self.dialect.read)(rest, &self.tools) else {
                     out.phase = Phase::Call(raw.len() - rest.len());
                     break;
                 };
@@ -93,7 +93,7 @@ impl<'a> Scanner<'a> {
         if !finished {
             end -= (1..close.len()).rfind(|n| text.ends_with(&close[..*n])).unwrap_or(0);
         } else if let Some(start) = self.openers.iter().filter_map(|opener| text.rfind(opener)).max()
-            && let Some((calls, length)) = (self.dialect.read)(&text[start..], self.tools)
+            && let Some((calls, length)) = (self.dialect.read)(&text[start..], &self.tools)
             && text[start + length..].trim().is_empty()
         {
             out.calls.extend(calls);

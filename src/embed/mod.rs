@@ -117,6 +117,7 @@ fn in_batches<T: Send>(texts: &[Pieces], work: impl Fn(&[Pieces]) -> Result<Vec<
         used = if used >= BATCH_PIECES { text.ids.len() } else { used + text.ids.len() };
         used >= BATCH_PIECES
     });
+    let _turn = crate::cores::take();
     let done = batches.collect::<Vec<_>>().into_par_iter().with_max_len(1).map(&work).collect::<Result<Vec<_>>>()?;
     Ok(done.into_iter().flatten().collect())
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use llama_cpp_2::token::LlamaToken;
 use llama_cpp_2::vocab::VocabType;
 use llguidance::api::TopLevelGrammar;
 use llguidance::toktrie::{TokEnv, TokRxInfo, TokTrie, TokenId, TokenizerEnv};
@@ -89,6 +90,16 @@ impl Grammars {
             };
             self.compile(grammar(&tools.iter().map(loosen).collect::<Vec<_>>()))
         })
+    }
+
+    /// One spelling of the text that a grammar forces, for a vocabulary in which the model may prefer another.
+    pub fn spell_forced(&self, matcher: &mut Matcher) -> Vec<LlamaToken> {
+        let vocabulary = self.factory.tok_env();
+        if vocabulary.tokenize_is_canonical() {
+            return Vec::new();
+        }
+        let tokens = vocabulary.tok_trie().greedy_tokenize(&matcher.compute_ff_bytes());
+        tokens.into_iter().map(|id| LlamaToken(id as i32)).collect()
     }
 
     /// The grammar of a whole reply, if it has one.

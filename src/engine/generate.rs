@@ -1,16 +1,16 @@
-//! Writing one reply: sampling under a grammar, streaming, and the limits that end it.
+//! Writing one reply: its grammar, its drafts, streaming, and the limits that end it.
 
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use llama_cpp_2::sampling::LlamaSampler;
 use llama_cpp_2::token::LlamaToken;
-use llama_cpp_2::token::data::LlamaTokenData;
-use llama_cpp_2::token::data_array::LlamaTokenDataArray;
 use llguidance::Matcher;
 
 use super::constraint::Grammars;
-use super::lane::Lane;
+use super::draft::{Doubt, DraftModel, look_up};
+use super::pool::Pool;
+use super::sample::{sample, sampler};
 use super::tokenizer::Tokenizer;
 use crate::config::{Launch, Sampling};
 use crate::dialect::{self, Phase, Scanned, Scanner};
@@ -22,22 +22,34 @@ const LOOP_TOKENS: usize = 96;
 const LONGEST_PHRASE: usize = 200;
 
 pub struct Generation<'a> {
-    pub launch: &'a Launch,
-    pub tokenizer: &'a Tokenizer,
-    pub grammars: &'a Grammars,
-    pub request: &'a Request,
-    pub prompt: &'a str,
+    launch: &'a Launch,
+    tokenizer: &'a Tokenizer,
+    grammars: &'a Grammars,
+    request: Request,
+    stream: Stream,
+    sampler: LlamaSampler,
+    matcher: Option<Matcher>,
+    constrained_throughout: bool,
+    /// Where the call starts that a grammar was last set up for.
+    constrained_call: Option<usize>,
+    written: Vec<LlamaToken>,
+    /// Tokens that come next whatever the model says.
+    forced: Vec<LlamaToken>,
+    thought: usize,
+    usage: Usage,
+    began: Option<Instant>,
+    pub doubt: Doubt,
 }
 
 /// The reply so far, and how much of it has been shown.
-struct Stream<'a> {
-    scanner: Scanner<'a>,
+struct Stream {
+    scanner: Scanner,
     decoder: encoding_rs::Decoder,
     raw: String,
     shown: [usize; 2],
 }
 
-impl Stream<'_> {
+impl Stream {
     /// Takes bytes that may end inside a character, and shows what has become certain.
     fn push(&mut self, bytes: &[u8], finished: bool, sink: Sink) -> Scanned {
         self.raw.reserve(3 * bytes.len() + 8);
@@ -54,115 +66,150 @@ impl Stream<'_> {
     }
 }
 
-impl Generation<'_> {
-    /// Continues from the prompt that `lane` has just read.
-    pub fn run(&self, lane: &mut Lane, mut matcher: Option<Matcher>, mut usage: Usage, sink: Sink) -> Result<Reply> {
-        let (request, dialect, vocab) = (self.request, dialect::get(self.launch.dialect), self.tokenizer.model.vocab());
-        let scanner = Scanner::new(dialect, &request.tools, self.prompt);
+impl<'a> Generation<'a> {
+    pub fn new(
+        launch: &'a Launch,
+        tokenizer: &'a Tokenizer,
+        grammars: &'a Grammars,
+        request: Request,
+        prompt: &str,
+    ) -> Result<Self> {
+        let scanner = Scanner::new(dialect::get(launch.dialect), &request.tools, prompt);
         let decoder = encoding_rs::UTF_8.new_decoder_without_bom_handling();
-        let mut stream = Stream { scanner, decoder, raw: String::new(), shown: [0; 2] };
-        let sampling = Sampling { temperature: request.temperature.map(f64::from), ..Sampling::default() }
-            .or(self.launch.sampling);
-        let mut sampler = sampler(&sampling, vocab.n_tokens());
-        let (began, start) = (Instant::now(), lane.tokens().len());
-        let budget = request.max_tokens.min(lane.window - start);
-        let thinking_budget = self.launch.thinking_tokens.min(budget / 2);
-        let constrained_throughout = matcher.is_some();
-        let (mut written, mut forced) = (Vec::new(), Vec::new());
-        let (mut thought, mut constrained_call) = (0, None);
-        let finish = loop {
-            if request.cancel.is_set() {
-                break Finish::Cancelled;
+        let sampling = Sampling { temperature: request.temperature.map(f64::from), ..Sampling::default() };
+        let matcher = grammars.for_reply(&request.tools, &request.offer)?;
+        Ok(Self {
+            stream: Stream { scanner, decoder, raw: String::new(), shown: [0; 2] },
+            sampler: sampler(&sampling.or(launch.sampling), tokenizer.model.n_vocab()),
+            constrained_throughout: matcher.is_some(),
+            constrained_call: None,
+            written: Vec::new(),
+            forced: Vec::new(),
+            thought: 0,
+            usage: Usage::default(),
+            began: None,
+            doubt: Doubt::default(),
+            launch,
+            tokenizer,
+            grammars,
+            request,
+            matcher,
+        })
+    }
+
+    /// Takes what reading the prompt came to. Reading it again after a pause counts as writing.
+    pub fn begin(&mut self, usage: Usage) {
+        if self.began.is_none() {
+            (self.began, self.usage) = (Some(Instant::now()), usage);
+        }
+    }
+
+    /// Up to `most` tokens that are likely to come after `tokens`.
+    pub fn draft(
+        &mut self,
+        tokens: &[LlamaToken],
+        most: usize,
+        model: Option<&mut DraftModel>,
+    ) -> Result<Vec<LlamaToken>> {
+        let (settings, mut draft) = (&self.launch.engine, Vec::new());
+        if let Some(matcher) = self.matcher.as_mut().filter(|_| settings.batch_forced) {
+            draft = self.grammars.spell_forced(matcher);
+        }
+        if draft.is_empty() && settings.speculate {
+            draft = look_up(tokens, self.doubt).to_vec();
+            if let Some(model) = model.filter(|_| draft.is_empty() && most > 0) {
+                draft = model.draft(tokens, self.doubt)?;
             }
-            if let Some(matcher) = &mut matcher {
-                forced = matcher.compute_ff_tokens().into_iter().map(|id| LlamaToken(id as i32)).collect();
+        }
+        draft.truncate(most.min(self.request.max_tokens - self.written.len()));
+        if let Some(matcher) = self.matcher.as_mut().filter(|_| !draft.is_empty()) {
+            draft.truncate(matcher.validate_tokens(&ids(&draft))?);
+        }
+        Ok(draft)
+    }
+
+    /// Adds to `tokens` until it ends, or needs logits that the lane does not have.
+    pub fn advance(
+        &mut self,
+        pool: &Pool,
+        lane: usize,
+        tokens: &mut Vec<LlamaToken>,
+        sink: Sink,
+    ) -> Result<Option<Finish>> {
+        self.usage.batches += 1;
+        let budget = self.request.max_tokens.min((pool.window + self.written.len()).saturating_sub(tokens.len()));
+        loop {
+            if let Some(matcher) = self.matcher.as_mut().filter(|_| self.launch.engine.batch_forced) {
+                self.forced = matcher.compute_ff_tokens().into_iter().map(|id| LlamaToken(id as i32)).collect();
             }
-            let mut next = std::mem::take(&mut forced);
+            let mut next = std::mem::take(&mut self.forced);
             if next.is_empty() {
-                // Tokens are decoded only when logits are needed, so forced ones go in one batch.
-                lane.feed(&written[lane.tokens().len() - start..])?;
-                next.push(sample(lane.logits(), &mut sampler, matcher.as_mut())?);
+                let Some(logits) = pool.logits(lane, tokens) else { return Ok(None) };
+                next.push(sample(logits, &mut self.sampler, self.matcher.as_mut())?);
             }
-            usage.first_token.get_or_insert_with(Instant::now);
-            if vocab.is_eog(next[0]) {
-                break Finish::Complete;
+            self.usage.first_token.get_or_insert_with(Instant::now);
+            if self.tokenizer.model.vocab().is_eog(next[0]) {
+                return Ok(Some(Finish::Complete));
             }
-            if written.len() + next.len() > budget {
-                break Finish::Length;
+            if self.written.len() + next.len() > budget {
+                return Ok(Some(Finish::Length));
             }
-            let bytes: Vec<_> = next.iter().flat_map(|token| self.tokenizer.piece(*token)).copied().collect();
-            let phase = stream.push(&bytes, false, sink).phase;
-            written.extend(&next);
-            next.iter().for_each(|token| sampler.accept(*token));
-            if let Some(active) = &mut matcher {
-                active.consume_tokens(&next.iter().map(|token| token.0 as u32).collect::<Vec<_>>())?;
-                if active.is_stopped() && constrained_throughout {
-                    break Finish::Complete;
+            tokens.extend(&next);
+            if let Some(finish) = self.write(&next, self.launch.thinking_tokens.min(budget / 2), sink)? {
+                return Ok(Some(finish));
+            }
+        }
+    }
+
+    fn write(&mut self, next: &[LlamaToken], thinking_budget: usize, sink: Sink) -> Result<Option<Finish>> {
+        let bytes: Vec<_> = next.iter().flat_map(|token| self.tokenizer.piece(*token)).copied().collect();
+        let phase = self.stream.push(&bytes, false, sink).phase;
+        self.written.extend(next);
+        next.iter().for_each(|token| self.sampler.accept(*token));
+        if let Some(active) = &mut self.matcher {
+            active.consume_tokens(&ids(next))?;
+            if active.is_stopped() && self.constrained_throughout {
+                return Ok(Some(Finish::Complete));
+            }
+            self.matcher.take_if(|active| active.is_stopped());
+        }
+        match phase {
+            Phase::Call(at) if self.matcher.is_none() && self.constrained_call != Some(at) => {
+                self.constrained_call = Some(at);
+                self.matcher = self.grammars.for_call(&self.request.tools, &self.stream.raw[at..])?;
+            }
+            Phase::Thinking if self.matcher.is_none() => {
+                self.thought += next.len();
+                let is_spent = self.thought >= thinking_budget || is_looping(&self.written, 1);
+                if let Some(tags) = dialect::get(self.launch.dialect).thinking.as_ref().filter(|_| is_spent) {
+                    self.forced = self.tokenizer.encode(tags.cut_off);
                 }
-                matcher.take_if(|active| active.is_stopped());
             }
-            match phase {
-                Phase::Call(at) if matcher.is_none() && constrained_call != Some(at) => {
-                    constrained_call = Some(at);
-                    matcher = self.grammars.for_call(&request.tools, &stream.raw[at..])?;
-                }
-                Phase::Thinking if matcher.is_none() => {
-                    thought += next.len();
-                    if let Some(tags) =
-                        dialect.thinking.as_ref().filter(|_| thought >= thinking_budget || is_looping(&written, 1))
-                    {
-                        forced = self.tokenizer.encode(tags.cut_off);
-                    }
-                }
-                Phase::Text if is_looping(&written, 1) => break Finish::Repeating,
-                // A file's content may repeat itself for longer than prose does.
-                Phase::Call(_) if is_looping(&written, 4) => break Finish::Repeating,
-                _ => {}
-            }
-        };
-        let scanned = stream.push(&[], true, sink);
+            Phase::Text if is_looping(&self.written, 1) => return Ok(Some(Finish::Repeating)),
+            // A file's content may repeat itself for longer than prose does.
+            Phase::Call(_) if is_looping(&self.written, 4) => return Ok(Some(Finish::Repeating)),
+            _ => {}
+        }
+        Ok(None)
+    }
+
+    pub fn finish(mut self, finish: Finish, sink: Sink) -> Reply {
+        let scanned = self.stream.push(&[], true, sink);
         // Mistral's templates insist on ids of nine letters and digits.
         let call = |(name, arguments)| ToolCall { id: crate::text::random_id(9), name, arguments };
         let calls = scanned.calls.into_iter().map(call).collect();
-        Ok(Reply {
+        let decode = self.began.map(|began| began.elapsed()).unwrap_or_default();
+        Reply {
             message: Message { thinking: scanned.thinking, calls, ..Message::new(Role::Assistant, scanned.text) },
             broken_call: matches!(scanned.phase, Phase::Call(_)),
-            usage: Usage { generated_tokens: written.len(), decode: began.elapsed(), ..usage },
+            usage: Usage { generated_tokens: self.written.len(), decode, ..self.usage },
             finish,
-        })
+        }
     }
 }
 
-fn sampler(sampling: &Sampling, vocabulary: i32) -> LlamaSampler {
-    let value = |setting: Option<f64>, neutral: f32| setting.map_or(neutral, |value| value as f32);
-    let mut chain = vec![LlamaSampler::penalties(vocabulary, 64, value(sampling.repeat_penalty, 1.0), 0.0, 0.0)];
-    if value(sampling.temperature, 0.0) == 0.0 {
-        chain.push(LlamaSampler::greedy());
-    } else {
-        chain.extend([
-            LlamaSampler::top_k(sampling.top_k.unwrap_or(0).into()),
-            LlamaSampler::top_p(value(sampling.top_p, 1.0), 1),
-            LlamaSampler::min_p(value(sampling.min_p, 0.0), 1),
-            LlamaSampler::temp(value(sampling.temperature, 1.0)),
-            LlamaSampler::dist(sampling.seed.unwrap_or_else(|| fastrand::u32(..))),
-        ]);
-    }
-    LlamaSampler::chain_simple(chain)
-}
-
-fn sample(logits: &[f32], sampler: &mut LlamaSampler, matcher: Option<&mut Matcher>) -> Result<LlamaToken> {
-    let mask = matcher.map(Matcher::compute_mask_or_eos).transpose()?;
-    let allowed =
-        |(id, logit): &(usize, &f32)| logit.is_finite() && mask.as_ref().is_none_or(|mask| mask.is_allowed(*id as u32));
-    let candidates: Vec<_> = logits
-        .iter()
-        .enumerate()
-        .filter(allowed)
-        .map(|(id, logit)| LlamaTokenData::new(LlamaToken(id as i32), *logit, 0.0))
-        .collect();
-    let broken = "The model gave no usable token, so its file may be damaged. Pull or copy it again";
-    anyhow::ensure!(!candidates.is_empty(), broken);
-    LlamaTokenDataArray::new(candidates, false).with_sampler(sampler).selected_token().context(broken)
+fn ids(tokens: &[LlamaToken]) -> Vec<u32> {
+    tokens.iter().map(|token| token.0 as u32).collect()
 }
 
 fn is_looping(tokens: &[LlamaToken], patience: usize) -> bool {

@@ -30,6 +30,14 @@ pub fn model(launch: &Launch) -> Result<LlamaModel> {
         (false, true) => sys::LLAMA_LOAD_MODE_MLOCK,
         (true, true) => sys::LLAMA_LOAD_MODE_MMAP_MLOCK,
     };
+    let experts = CString::new(experts_pattern(&launch.cpu_moe))?;
+    let place = |pattern, buft| sys::llama_model_tensor_buft_override { pattern, buft };
+    // SAFETY: it returns a static.
+    let on_processor = unsafe { sys::ggml_backend_cpu_buffer_type() };
+    let places = [place(experts.as_ptr(), on_processor), place(std::ptr::null(), std::ptr::null_mut())];
+    if !launch.cpu_moe.is_empty() {
+        params.tensor_buft_overrides = places.as_ptr();
+    }
     if launch.gpu_layers > 0 {
         (params.main_gpu, params.tensor_split) = (settings.main_gpu.into(), shares.as_ptr());
         params.split_mode = match settings.split_mode {
@@ -38,7 +46,7 @@ pub fn model(launch: &Launch) -> Result<LlamaModel> {
             SplitMode::Row => sys::LLAMA_SPLIT_MODE_ROW,
         };
     }
-    // SAFETY: the path and the shares outlive the call, and a `LlamaModel` is a transparent, owning, non-null pointer.
+    // SAFETY: the path, the shares and the places outlive the call, and a `LlamaModel` is a transparent, owning, non-null pointer.
     let model = unsafe {
         NonNull::new(sys::llama_model_load_from_file(path.as_ptr(), params))
             .map(|model| std::mem::transmute::<NonNull<sys::llama_model>, LlamaModel>(model))
@@ -52,7 +60,13 @@ pub fn model(launch: &Launch) -> Result<LlamaModel> {
     })
 }
 
-pub fn context<'m>(model: &'m LlamaModel, launch: &Launch, window: u32) -> Result<LlamaContext<'m>> {
+/// Matches the names of these layers' expert tensors.
+fn experts_pattern(layers: &[u32]) -> String {
+    let layers: Vec<_> = layers.iter().map(u32::to_string).collect();
+    format!(r"^blk\.({})\.ffn_(up|down|gate|gate_up)_(ch|)exps", layers.join("|"))
+}
+
+pub fn context<'m>(model: &'m LlamaModel, launch: &Launch, window: u32, lanes: u32) -> Result<LlamaContext<'m>> {
     let settings = &launch.engine;
     let cache = |kind| match kind {
         CacheType::F32 => KvCacheType::F32,
@@ -62,6 +76,8 @@ pub fn context<'m>(model: &'m LlamaModel, launch: &Launch, window: u32) -> Resul
     };
     let params = LlamaContextParams::default()
         .with_n_ctx(NonZeroU32::new(window))
+        .with_n_seq_max(lanes)
+        .with_kv_unified(true)
         .with_n_batch(launch.batch)
         .with_n_ubatch(launch.batch)
         .with_n_threads(launch.threads as i32)

@@ -1,69 +1,101 @@
 //! llama.cpp in this process. One thread owns the contexts; `Engine` is the handle to it.
 
+mod choice;
 mod constraint;
+mod draft;
 mod generate;
-mod lane;
+#[cfg(own_kernels)]
+mod kernels;
 mod load;
 #[cfg(all(target_os = "linux", not(test)))]
 mod pages;
+mod pool;
+mod probe;
 mod reader;
+mod sample;
+mod scheduler;
 mod snapshots;
+mod task;
 #[cfg(test)]
 mod tests;
 mod tokenizer;
 mod worker;
 
-use std::sync::Arc;
-use std::sync::mpsc::{Sender, channel};
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{Arc, LazyLock};
 use std::thread::JoinHandle;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 
 use crate::config::{DialectName, Launch};
 use crate::protocol::{Event, Model, Question, Reply, Request, Sink};
+use tokenizer::Tokenizer;
 
+pub use probe::Probe;
 pub use snapshots::{forget_all, forget_session};
 
 const GONE: &str = "The engine stopped unexpectedly. The session is saved: start Hestia again with --continue";
 
-/// What the engine's thread sends back about a job.
-enum Update<T> {
-    Event(Event),
-    Done(Result<T>),
-}
-
 enum Job {
-    Reply(Request, Sender<Update<Reply>>),
-    Choose(Question, Sender<Update<Vec<f32>>>),
-    Warm(Request, Sender<Update<()>>),
+    Reply(Request),
+    Choose(Question),
+    Warm(Request),
 }
 
+/// What a job comes to: the part that goes with its kind.
+#[derive(Default)]
+struct Answer {
+    reply: Reply,
+    shares: Vec<f32>,
+}
+
+/// What the engine's thread sends back about a job.
+enum Update {
+    Event(Event),
+    Done(Result<Box<Answer>>),
+}
+
+type Loaded = Result<Arc<Tokenizer>>;
+
+/// Any number of threads may use it at once, and their replies are written in the same batches.
 pub struct Engine {
-    jobs: Option<Sender<Job>>,
+    jobs: Option<Sender<(Job, Sender<Update>)>>,
     thread: Option<JoinHandle<()>>,
-    tokenizer: Arc<tokenizer::Tokenizer>,
+    loaded: LazyLock<Loaded, Box<dyn FnOnce() -> Loaded + Send>>,
     guided: bool,
     window: usize,
 }
 
 impl Engine {
     pub fn start(launch: Launch) -> Result<Self> {
+        let engine = Self::start_behind(launch)?;
+        engine.tokenizer()?;
+        Ok(engine)
+    }
+
+    /// Returns at once. The first use waits for the model, and fails if that did not load.
+    pub fn start_behind(launch: Launch) -> Result<Self> {
         let (guided, window) = (launch.dialect == DialectName::Guided, launch.context as usize);
         let (jobs, queue) = channel();
-        let (started, outcome) = channel();
+        let (started, outcome): (_, Receiver<Loaded>) = channel();
         let thread = std::thread::Builder::new().name("engine".into()).stack_size(16 << 20);
         let thread = thread.spawn(move || {
             if let Err(error) = worker::run(&launch, &queue, |tokenizer| drop(started.send(Ok(tokenizer)))) {
                 drop(started.send(Err(error)));
             }
         })?;
-        let tokenizer = outcome.recv().context(GONE)??;
-        Ok(Self { jobs: Some(jobs), thread: Some(thread), tokenizer, guided, window })
+        let loaded = LazyLock::new(Box::new(move || outcome.recv().context(GONE)?) as _);
+        Ok(Self { jobs: Some(jobs), thread: Some(thread), loaded, guided, window })
     }
 
-    fn submit<T>(&self, job: impl FnOnce(Sender<Update<T>>) -> Job, sink: Sink) -> Result<T> {
+    fn tokenizer(&self) -> Result<&Tokenizer> {
+        self.loaded.as_deref().map_err(|error| anyhow!("{error:#}"))
+    }
+
+    fn submit(&self, job: Job, sink: Sink) -> Result<Box<Answer>> {
+        self.tokenizer()?;
         let (sender, updates) = channel();
-        self.jobs.as_ref().and_then(|jobs| jobs.send(job(sender)).ok()).context(GONE)?;
+        self.jobs.as_ref().and_then(|jobs| jobs.send((job, sender)).ok()).context(GONE)?;
         loop {
             match updates.recv().context(GONE)? {
                 Update::Event(event) => sink(event),
@@ -83,19 +115,20 @@ impl Model for Engine {
     }
 
     fn count(&self, text: &str) -> usize {
-        self.tokenizer.encode(&self.tokenizer.defuse(text)).len()
+        // A model that did not load says so when it is next asked for something.
+        self.tokenizer().map_or(0, |tokenizer| tokenizer.encode(&tokenizer.defuse(text)).len())
     }
 
     fn reply(&self, request: Request, sink: Sink) -> Result<Reply> {
-        self.submit(|updates| Job::Reply(request, updates), sink)
+        Ok(self.submit(Job::Reply(request), sink)?.reply)
     }
 
     fn choose(&self, question: Question, sink: Sink) -> Result<Vec<f32>> {
-        self.submit(|updates| Job::Choose(question, updates), sink)
+        Ok(self.submit(Job::Choose(question), sink)?.shares)
     }
 
     fn warm(&self, request: Request) -> Result<()> {
-        self.submit(|updates| Job::Warm(request, updates), &mut drop)
+        self.submit(Job::Warm(request), &mut drop).map(drop)
     }
 }
 

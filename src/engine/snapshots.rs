@@ -1,10 +1,10 @@
 //! KV state on disk. It is only a cache: a missing or damaged file costs time, never an answer.
 //!
-//! A file is a run of sections, each after its length as eight bytes: the tokens, the cache, and
-//! then each checkpoint's position and data. An XXH3 of all that ends the file.
+//! A file is llama.cpp's own for one sequence, which is written and read without a copy in memory. After it come the
+//! tokens and the checkpoints, in postcard's format; where those start, as eight bytes; and an XXH3 of all that.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{BufReader, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::thread::JoinHandle;
 use std::time::{Duration, SystemTime};
@@ -12,18 +12,14 @@ use std::time::{Duration, SystemTime};
 use anyhow::Result;
 use llama_cpp_2::token::LlamaToken;
 use memmap2::Mmap;
+use tempfile::NamedTempFile;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
+use super::pool::{Checkpoint, Pool};
 use crate::config::{Launch, private_folder};
 
 /// Changes with the layout above or with llama.cpp's own.
-const FORMAT: &str = "1, llama-cpp-2 0.1.161";
-
-pub struct State<B> {
-    pub tokens: Vec<LlamaToken>,
-    pub cache: B,
-    pub checkpoints: Vec<(usize, B)>,
-}
+const FORMAT: &str = "2, llama-cpp-2 0.1.161";
 
 pub struct Snapshots {
     folder: PathBuf,
@@ -31,12 +27,15 @@ pub struct Snapshots {
     limit: u64,
     writer: Option<JoinHandle<Result<()>>>,
     /// Why the last save failed, until the user has been told.
-    pub failure: Option<String>,
+    failure: Option<String>,
 }
 
 pub struct Saved {
     path: PathBuf,
+    file: File,
     bytes: Mmap,
+    /// Read without the checksum, to judge whether the rest is worth reading. `None` if the file is damaged.
+    pub tokens: Option<Vec<LlamaToken>>,
 }
 
 fn token_bytes(tokens: &[LlamaToken]) -> Vec<u8> {
@@ -92,59 +91,71 @@ impl Snapshots {
         drop(file.set_modified(SystemTime::now()));
         // SAFETY: a snapshot is only ever replaced whole, by renaming, so the mapped file never changes.
         let bytes = unsafe { Mmap::map(&file) }.ok()?;
-        Some(Saved { path: path.to_owned(), bytes })
+        let ids = trailer(&bytes).and_then(|trailer| postcard::from_bytes::<Vec<i32>>(trailer).ok());
+        let tokens = ids.map(|ids| ids.into_iter().map(LlamaToken).collect());
+        Some(Saved { path: path.to_owned(), file, bytes, tokens })
     }
 
-    /// Whether a state of this size is within the cap, and can be copied without straining memory.
-    pub fn has_room(&self, bytes: u64) -> bool {
-        let Ok(mut system) = sysinfo::System::new() else { return bytes <= self.limit };
-        system.refresh_memory();
-        let capped = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory.saturating_sub(limits.rss));
-        bytes <= self.limit && bytes + bytes / 4 < system.available_memory().min(capped)
-    }
-
-    /// Writes in the background.
-    pub fn save(&mut self, path: PathBuf, state: State<Vec<u8>>) {
+    /// Saves a lane, if it is within the cap. The file is finished in the background.
+    pub fn save(&mut self, path: PathBuf, pool: &Pool, lane: usize) {
+        let bytes = pool.state_bytes(lane);
+        if pool.tokens(lane).is_empty() || bytes > self.limit {
+            return;
+        }
         self.wait();
-        let (folder, limit) = (self.folder.clone(), self.limit);
-        self.writer = Some(std::thread::spawn(move || write(&folder, &path, &state, limit)));
+        let begin = || {
+            private_folder(&self.folder)?;
+            drop(std::fs::remove_file(&path));
+            evict(&self.folder, self.limit - bytes)?;
+            // A temporary file is its owner's alone, and deletes itself if the disk fills.
+            let file = NamedTempFile::new_in(&self.folder)?;
+            let ids: Vec<_> = pool.tokens(lane).iter().map(|token| token.0).collect();
+            let checkpoints = pool.save(lane, file.path())?;
+            anyhow::Ok(std::thread::spawn(move || finish(file, &path, &postcard::to_stdvec(&(ids, checkpoints))?)))
+        };
+        match begin() {
+            Ok(writer) => self.writer = Some(writer),
+            Err(error) => self.failure = Some(format!("{error:#}")),
+        }
     }
 
-    pub fn wait(&mut self) {
+    fn wait(&mut self) {
         if let Some(Ok(Err(error))) = self.writer.take().map(JoinHandle::join) {
             self.failure = Some(format!("{error:#}"));
         }
     }
 
-    /// Takes note of a save that has ended, without waiting for one that has not.
-    pub fn poll(&mut self) {
+    /// Why a save has failed since the last call, if one has. It does not wait for one that is under way.
+    pub fn take_failure(&mut self) -> Option<String> {
         if self.writer.as_ref().is_some_and(JoinHandle::is_finished) {
             self.wait();
         }
+        self.failure.take()
     }
 }
 
-fn write(folder: &Path, path: &Path, state: &State<Vec<u8>>, limit: u64) -> Result<()> {
-    private_folder(folder)?;
-    let tokens = token_bytes(&state.tokens);
-    let positions: Vec<_> = state.checkpoints.iter().map(|(at, _)| (*at as u64).to_le_bytes()).collect();
-    let mut sections = vec![&tokens[..], &state.cache];
-    sections.extend(positions.iter().zip(&state.checkpoints).flat_map(|(at, (_, data))| [&at[..], data]));
-    let length = 8 + sections.iter().map(|section| 8 + section.len() as u64).sum::<u64>();
-    drop(std::fs::remove_file(path));
-    evict(folder, limit.saturating_sub(length))?;
-    // A temporary file is its owner's alone, and deletes itself if the disk fills.
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    let mut checksum = Xxh3::new();
-    for section in sections {
-        for bytes in [&(section.len() as u64).to_le_bytes(), section] {
-            checksum.update(bytes);
-            file.write_all(bytes)?;
-        }
+impl Drop for Snapshots {
+    fn drop(&mut self) {
+        self.wait();
     }
-    file.write_all(&checksum.digest().to_le_bytes())?;
+}
+
+fn finish(mut file: NamedTempFile, path: &Path, trailer: &[u8]) -> Result<()> {
+    let start = file.seek(SeekFrom::End(0))?;
+    file.write_all(trailer)?;
+    file.write_all(&start.to_le_bytes())?;
+    let sum = checksum(file.as_file(), u64::MAX)?;
+    file.write_all(&sum.to_le_bytes())?;
     file.persist(path)?;
     Ok(())
+}
+
+/// Of a file's first `length` bytes.
+fn checksum(mut file: &File, length: u64) -> Result<u64> {
+    let mut hasher = Xxh3::new();
+    file.rewind()?;
+    std::io::copy(&mut BufReader::with_capacity(1 << 18, file.take(length)), &mut hasher)?;
+    Ok(hasher.digest())
 }
 
 /// Deletes the least recently used files until the rest fit in `room`.
@@ -172,41 +183,25 @@ fn evict(folder: &Path, room: u64) -> Result<()> {
     Ok(())
 }
 
-fn section<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let (length, after) = rest.split_first_chunk()?;
-    let (section, after) = after.split_at_checked(usize::try_from(u64::from_le_bytes(*length)).ok()?)?;
-    *rest = after;
-    Some(section)
+fn trailer(bytes: &[u8]) -> Option<&[u8]> {
+    let (rest, start) = bytes.split_last_chunk::<8>()?.0.split_last_chunk()?;
+    rest.get(usize::try_from(u64::from_le_bytes(*start)).ok()?..)
 }
 
 impl Saved {
-    /// Read without the checksum, to judge whether the rest is worth reading.
-    pub fn tokens(&self) -> Option<Vec<LlamaToken>> {
-        Some(
-            section(&mut &self.bytes[..])?
-                .as_chunks()
-                .0
-                .iter()
-                .map(|bytes| LlamaToken(i32::from_le_bytes(*bytes)))
-                .collect(),
-        )
+    fn checkpoints(&self) -> Option<Vec<Checkpoint>> {
+        let (rest, sum) = self.bytes.split_last_chunk()?;
+        checksum(&self.file, rest.len() as u64).ok().filter(|found| *found == u64::from_le_bytes(*sum))?;
+        postcard::from_bytes::<(Vec<i32>, _)>(trailer(&self.bytes)?).ok().map(|(_, checkpoints)| checkpoints)
     }
 
-    pub fn state(&self) -> Option<State<&[u8]>> {
-        let (mut rest, checksum) = self.bytes.split_last_chunk()?;
-        if xxh3_64(rest) != u64::from_le_bytes(*checksum) {
-            return None;
+    /// Puts it into a lane, or deletes it if it is of no use.
+    pub fn restore(self, pool: &mut Pool, lane: usize) -> bool {
+        let whole = self.tokens.as_ref().zip(self.checkpoints());
+        let done = whole.is_some_and(|(tokens, checkpoints)| pool.restore(lane, &self.path, tokens, checkpoints));
+        if !done {
+            drop(std::fs::remove_file(self.path));
         }
-        section(&mut rest)?;
-        let mut state = State { tokens: self.tokens()?, cache: section(&mut rest)?, checkpoints: Vec::new() };
-        while !rest.is_empty() {
-            let at = u64::from_le_bytes(section(&mut rest)?.try_into().ok()?);
-            state.checkpoints.push((at as usize, section(&mut rest)?));
-        }
-        Some(state)
-    }
-
-    pub fn discard(self) {
-        drop(std::fs::remove_file(self.path));
+        done
     }
 }

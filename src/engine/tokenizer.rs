@@ -110,6 +110,6 @@ impl Tokenizer {
     }
 }
 
-pub fn shared_length(a: &[LlamaToken], b: &[LlamaToken]) -> usize {
+pub fn shared_length<T: PartialEq>(a: &[T], b: &[T]) -> usize {
     a.iter().zip(b).take_while(|(a, b)| a == b).count()
 }

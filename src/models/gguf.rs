@@ -21,6 +21,8 @@ pub struct Header {
     pub metadata: Map<String, Value>,
     /// The size of the tensors, over every part of a split file.
     pub weight_bytes: u64,
+    /// How much of that is a mixture's experts.
+    pub expert_bytes: u64,
 }
 
 impl Header {
@@ -35,7 +37,9 @@ impl Header {
         }
         let mut header = read_part(&parts[0])?;
         for part in &parts[1..] {
-            header.weight_bytes += read_part(part)?.weight_bytes;
+            let part = read_part(part)?;
+            header.weight_bytes += part.weight_bytes;
+            header.expert_bytes += part.expert_bytes;
         }
         Ok(header)
     }
@@ -171,7 +175,7 @@ impl Reader {
             let (key, kind) = (self.string()?, self.u32()?);
             metadata.insert(key, self.value(kind)?);
         }
-        let mut weight_bytes = 0;
+        let (mut weight_bytes, mut expert_bytes) = (0, 0u64);
         for _ in 0..tensors {
             let (name, dimensions) = (self.string()?, self.u32()?);
             ensure!(dimensions <= 4, "its header is damaged");
@@ -180,12 +184,13 @@ impl Reader {
             let bytes = crate::llama::tensor_bytes(kind, count);
             let bytes = bytes.with_context(|| format!("{name} has type {kind}, which this version of Hestia lacks"))?;
             weight_bytes = offset.saturating_add(bytes).max(weight_bytes);
+            expert_bytes = expert_bytes.saturating_add(if name.contains("exps.") { bytes } else { 0 });
         }
         let alignment =
             metadata.get("general.alignment").and_then(Value::as_u64).unwrap_or(ALIGNMENT).clamp(1, 1 << 20);
         let start = self.file.stream_position()?.next_multiple_of(alignment);
         Ok((
-            Header { metadata, weight_bytes },
+            Header { metadata, weight_bytes, expert_bytes },
             if tensors == 0 { self.length } else { start.saturating_add(weight_bytes) },
         ))
     }

@@ -33,6 +33,32 @@ impl Machine {
         Ok(machine.within_cgroups(Path::new("/sys/fs/cgroup"), &membership))
     }
 
+    /// The processor, memory and system, in words.
+    pub fn description() -> String {
+        let system = System::new().map(|mut system| {
+            system.refresh_cpu_list(sysinfo::CpuRefreshKind::nothing());
+            system.refresh_memory();
+            let brand = system.cpus().first().map_or("", |cpu| cpu.brand().trim());
+            format!("{brand}, {} of memory, ", crate::text::size(system.total_memory()))
+        });
+        format!("{}{} on {}", system.unwrap_or_default(), std::env::consts::OS, std::env::consts::ARCH)
+    }
+
+    /// The most memory that this process has had at once.
+    pub fn own_peak() -> u64 {
+        // On Linux, getrusage also counts what the parent had when it started this process.
+        let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+        let kilobytes = status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1);
+        kilobytes.and_then(|text| text.parse::<u64>().ok()).map(|kilobytes| kilobytes << 10).unwrap_or_else(|| {
+            // SAFETY: the struct is plain numbers, which the call fills in. macOS counts in bytes.
+            unsafe {
+                let mut usage: libc::rusage = std::mem::zeroed();
+                libc::getrusage(libc::RUSAGE_SELF, &mut usage);
+                usage.ru_maxrss as u64
+            }
+        })
+    }
+
     pub fn gpu_memory(&self) -> u64 {
         self.gpus.iter().map(|(_, free)| free).sum()
     }
@@ -67,4 +93,12 @@ impl Machine {
         }
         self
     }
+}
+
+/// The free bytes of the disk that a folder is on, if that can be told.
+pub fn free_space(folder: &Path) -> Option<u64> {
+    use std::os::unix::fs::MetadataExt;
+    let (device, disks) = (folder.metadata().ok()?.dev(), sysinfo::Disks::new_with_refreshed_list());
+    let is_it = |disk: &&sysinfo::Disk| disk.mount_point().metadata().is_ok_and(|facts| facts.dev() == device);
+    disks.iter().flatten().find(is_it).map(sysinfo::Disk::available_space)
 }

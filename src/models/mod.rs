@@ -6,6 +6,7 @@ pub mod gguf;
 mod hub;
 mod import;
 mod machine;
+mod offload;
 mod plan;
 mod pull;
 mod quantize;
@@ -17,10 +18,10 @@ pub use catalogue::{Catalogue, Entry};
 pub use embedders::EmbedderEntry;
 pub use hub::Hub;
 pub use import::import;
-pub use machine::Machine;
+pub use machine::{Machine, free_space};
 pub use plan::Plan;
-pub use quantize::quantize;
-pub use shelf::{Installed, Shelf};
+pub use quantize::{bits_per_weight, is_unquantized, quantize};
+pub use shelf::{Installed, Shelf, quant_of};
 
 use std::path::Path;
 

@@ -5,8 +5,9 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::gguf::Header;
+use super::offload::{self, Load};
 use super::{Catalogue, Machine};
-use crate::config::{Engine, SIDE_CONTEXT, SplitMode};
+use crate::config::{Engine, SIDE_CONTEXT};
 use crate::text::size;
 
 const DEFAULT_CONTEXT: u32 = 32_768;
@@ -15,7 +16,6 @@ const LEAST_CONTEXT: u32 = 2048;
 /// The window is halved to get every layer onto the GPU, but not below this.
 const LEAST_GPU_CONTEXT: u32 = 8192;
 const PROGRAM_BYTES: u64 = 60_000_000;
-const GPU_RESERVE: u64 = 500_000_000;
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Plan {
@@ -24,6 +24,9 @@ pub struct Plan {
     pub context: u32,
     pub layers: u32,
     pub gpu_layers: u32,
+    /// The layers whose experts stay with the processor.
+    pub cpu_moe: Vec<u32>,
+    pub tensor_split: Vec<f32>,
     pub device: String,
     pub threads: u32,
     pub batch: u32,
@@ -109,45 +112,47 @@ impl Plan {
         let shape = Shape::of(header, layers, settings, catalogue)?;
         let reach = (native_context as f32 * settings.rope_scale.unwrap_or(1.0)) as u32;
         let threads = settings.threads.unwrap_or(machine.cores.min(32));
-        let gpus = match settings.split_mode {
-            _ if settings.gpu_layers == Some(0) => &[][..],
-            SplitMode::None if !machine.gpus.is_empty() => {
-                let index = usize::from(settings.main_gpu);
-                machine
-                    .gpus
-                    .get(index..=index)
-                    .context("engine.main_gpu names a GPU that is not there. The first is 0")?
-            }
-            _ => &machine.gpus[..],
-        };
-        let gpu_free: u64 = gpus.iter().map(|(_, free)| free.saturating_sub(GPU_RESERVE)).sum();
+        let gpus = offload::usable(machine, settings)?;
+        let gpu_free: u64 = gpus.iter().map(|(_, free)| free).sum();
         // On a processor, small batches cost no speed and let Ctrl-C land soon.
         let batch = settings.batch.unwrap_or(if gpus.is_empty() { (32 * threads).clamp(64, 512) } else { 512 });
         let with_context = |context: u32| {
             let windows = [u64::from(context), u64::from(SIDE_CONTEXT)];
             let kv = |tokens: &u64| {
                 shape.full.saturating_mul(*tokens)
-                    + shape.sliding * (*tokens).min(shape.sliding_window + u64::from(batch))
+                    + shape.sliding
+                        * (*tokens).min(shape.sliding_window * u64::from(settings.sequences) + u64::from(batch))
             };
             let scores = if settings.flash_attention == Some(false) { 4 * shape.heads + 4 } else { 4 };
             let buffers = |tokens: &u64| u64::from(batch) * (shape.per_batch_token + scores * tokens);
             let (kv_bytes, buffer_bytes) =
                 (windows.iter().map(kv).sum::<u64>(), windows.iter().map(buffers).sum::<u64>());
-            // The output counts as one more layer.
-            let per_layer = (header.weight_bytes + kv_bytes).div_ceil(u64::from(layers) + 1).max(1);
-            let room = (gpu_free.saturating_sub(buffer_bytes) / per_layer).min(u64::from(layers) + 1) as u32;
-            let gpu_layers = if gpus.is_empty() { 0 } else { settings.gpu_layers.unwrap_or(room).min(layers + 1) };
-            let on_gpu = if machine.unified_memory { 0 } else { u64::from(gpu_layers) * per_layer };
-            let in_memory = (header.weight_bytes + kv_bytes).saturating_sub(on_gpu) + buffer_bytes + program;
-            let fits = in_memory <= machine.free_memory && gpu_layers <= room;
-            Self { context, gpu_layers, kv_bytes, buffer_bytes: buffer_bytes + program, fits, ..Self::default() }
+            let bytes = header.weight_bytes.saturating_add(kv_bytes);
+            let placed = offload::place(
+                &Load { layers, bytes, expert_bytes: header.expert_bytes, buffer_bytes },
+                &gpus,
+                settings,
+            );
+            let on_gpu = if machine.unified_memory { 0 } else { placed.gpu_bytes };
+            let in_memory = bytes.saturating_sub(on_gpu) + buffer_bytes + program;
+            Self {
+                context,
+                gpu_layers: placed.gpu_layers,
+                cpu_moe: placed.cpu_moe,
+                tensor_split: placed.tensor_split,
+                kv_bytes,
+                buffer_bytes: buffer_bytes + program,
+                fits: placed.fits && in_memory <= machine.free_memory,
+                ..Self::default()
+            }
         };
         let wanted = settings.context.unwrap_or(reach.min(DEFAULT_CONTEXT));
         let halvings = |least: u32| {
             let next = move |context: &u32| (settings.context.is_none() && context / 2 >= least).then_some(context / 2);
             std::iter::successors(Some(wanted), next).map(&with_context)
         };
-        let all_on_gpu = halvings(LEAST_GPU_CONTEXT).find(|plan| plan.fits && plan.gpu_layers > layers);
+        let all_on_gpu =
+            halvings(LEAST_GPU_CONTEXT).find(|plan| plan.fits && plan.gpu_layers > layers && plan.cpu_moe.is_empty());
         let fitting = all_on_gpu.or_else(|| halvings(LEAST_CONTEXT).find(|plan| plan.fits));
         let plan = fitting.or_else(|| halvings(LEAST_CONTEXT).last()).unwrap_or_default();
         let reason = match plan.context {
@@ -172,12 +177,16 @@ impl Plan {
                 "engine.gpu_layers is set, but this build finds no GPU.".to_owned(),
             ),
         ];
-        let names: Vec<_> = gpus.iter().map(|(name, _)| name.as_str()).collect();
+        let names: Vec<_> = gpus.iter().map(|(name, _)| *name).collect();
         Ok(Self {
             architecture: header.architecture().to_owned(),
             device: match plan.gpu_layers {
                 0 => "CPU".to_owned(),
-                count => format!("{} ({} of {layers} layers)", names.join(" + "), count.min(layers)),
+                count => {
+                    let experts = format!(", with the experts of {} on the CPU", plan.cpu_moe.len());
+                    let experts = if plan.cpu_moe.is_empty() { "" } else { &experts };
+                    format!("{} ({} of {layers} layers{experts})", names.join(" + "), count.min(layers))
+                }
             },
             weight_bytes: header.weight_bytes,
             kv_bytes_per_token: shape.full + shape.sliding,
@@ -192,10 +201,13 @@ impl Plan {
         })
     }
 
+    pub fn bytes(&self) -> u64 {
+        self.weight_bytes + self.kv_bytes + self.buffer_bytes
+    }
+
     pub fn memory(&self) -> String {
-        let total = self.weight_bytes + self.kv_bytes + self.buffer_bytes;
         let [total, weights, kv, buffers, free] =
-            [total, self.weight_bytes, self.kv_bytes, self.buffer_bytes, self.free_bytes].map(size);
+            [self.bytes(), self.weight_bytes, self.kv_bytes, self.buffer_bytes, self.free_bytes].map(size);
         format!("{total} (weights {weights}, cache {kv}, buffers {buffers}) of {free} free")
     }
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::hub::{Refused, RemoteFile};
 use super::shelf::{Source, entries, is_model, quant_of};
-use super::{Installed, Machine, Shelf, gguf, import, quantize};
+use super::{Installed, Machine, Shelf, free_space, gguf, import, quantize};
 use crate::protocol::{Event, Sink};
 use crate::text::size;
 
@@ -153,9 +153,7 @@ impl Shelf {
             path.metadata().or_else(|_| path.with_added_extension("part").metadata()).map_or(0, |m| m.len())
         };
         let needed = extra + files.iter().map(|file| file.size.saturating_sub(held(target(file)))).sum::<u64>();
-        let (real, disks) = (folder.canonicalize()?, sysinfo::Disks::new_with_refreshed_list());
-        let disk = disks.iter().flatten().find(|disk| same_device(disk.mount_point(), &real));
-        if let Some(free) = disk.map(sysinfo::Disk::available_space).filter(|free| *free < needed) {
+        if let Some(free) = free_space(folder).filter(|free| *free < needed) {
             bail!(
                 "{} needs {} of disk, and {} is free. Free some, or set HESTIA_MODELS to another disk.",
                 repository,
@@ -165,11 +163,6 @@ impl Shelf {
         }
         files.iter().try_for_each(|file| self.hub.download(repository, file, &target(file), sink))
     }
-}
-
-fn same_device(a: &Path, b: &Path) -> bool {
-    use std::os::unix::fs::MetadataExt;
-    a.metadata().is_ok_and(|a| b.metadata().is_ok_and(|b| a.dev() == b.dev()))
 }
 
 fn file_name(source: &Source, quant: &str) -> String {

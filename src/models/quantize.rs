@@ -8,35 +8,47 @@ use llama_cpp_sys_2 as sys;
 
 use super::gguf::{self, Header};
 
-/// The types that need no importance matrix, with llama.cpp's number for each.
-const TYPES: &[(&str, sys::llama_ftype)] = &[
-    ("F32", sys::LLAMA_FTYPE_ALL_F32),
-    ("F16", sys::LLAMA_FTYPE_MOSTLY_F16),
-    ("BF16", sys::LLAMA_FTYPE_MOSTLY_BF16),
-    ("Q8_0", sys::LLAMA_FTYPE_MOSTLY_Q8_0),
-    ("Q6_K", sys::LLAMA_FTYPE_MOSTLY_Q6_K),
-    ("Q5_K_M", sys::LLAMA_FTYPE_MOSTLY_Q5_K_M),
-    ("Q5_K_S", sys::LLAMA_FTYPE_MOSTLY_Q5_K_S),
-    ("Q5_1", sys::LLAMA_FTYPE_MOSTLY_Q5_1),
-    ("Q5_0", sys::LLAMA_FTYPE_MOSTLY_Q5_0),
-    ("Q4_K_M", sys::LLAMA_FTYPE_MOSTLY_Q4_K_M),
-    ("Q4_K_S", sys::LLAMA_FTYPE_MOSTLY_Q4_K_S),
-    ("Q4_1", sys::LLAMA_FTYPE_MOSTLY_Q4_1),
-    ("Q4_0", sys::LLAMA_FTYPE_MOSTLY_Q4_0),
-    ("IQ4_NL", sys::LLAMA_FTYPE_MOSTLY_IQ4_NL),
-    ("IQ4_XS", sys::LLAMA_FTYPE_MOSTLY_IQ4_XS),
-    ("Q3_K_L", sys::LLAMA_FTYPE_MOSTLY_Q3_K_L),
-    ("Q3_K_M", sys::LLAMA_FTYPE_MOSTLY_Q3_K_M),
-    ("Q3_K_S", sys::LLAMA_FTYPE_MOSTLY_Q3_K_S),
-    ("IQ3_M", sys::LLAMA_FTYPE_MOSTLY_IQ3_M),
-    ("IQ3_S", sys::LLAMA_FTYPE_MOSTLY_IQ3_S),
-    ("Q2_K", sys::LLAMA_FTYPE_MOSTLY_Q2_K),
+/// The types that need no importance matrix, with llama.cpp's number for each, and about how many bits a weight takes.
+const TYPES: &[(&str, sys::llama_ftype, f64)] = &[
+    ("F32", sys::LLAMA_FTYPE_ALL_F32, 32.0),
+    ("F16", sys::LLAMA_FTYPE_MOSTLY_F16, 16.0),
+    ("BF16", sys::LLAMA_FTYPE_MOSTLY_BF16, 16.0),
+    ("Q8_0", sys::LLAMA_FTYPE_MOSTLY_Q8_0, 8.5),
+    ("Q6_K", sys::LLAMA_FTYPE_MOSTLY_Q6_K, 6.6),
+    ("Q5_K_M", sys::LLAMA_FTYPE_MOSTLY_Q5_K_M, 5.7),
+    ("Q5_K_S", sys::LLAMA_FTYPE_MOSTLY_Q5_K_S, 5.6),
+    ("Q5_1", sys::LLAMA_FTYPE_MOSTLY_Q5_1, 6.1),
+    ("Q5_0", sys::LLAMA_FTYPE_MOSTLY_Q5_0, 5.6),
+    ("Q4_K_M", sys::LLAMA_FTYPE_MOSTLY_Q4_K_M, 4.9),
+    ("Q4_K_S", sys::LLAMA_FTYPE_MOSTLY_Q4_K_S, 4.7),
+    ("Q4_1", sys::LLAMA_FTYPE_MOSTLY_Q4_1, 5.1),
+    ("Q4_0", sys::LLAMA_FTYPE_MOSTLY_Q4_0, 4.7),
+    ("IQ4_NL", sys::LLAMA_FTYPE_MOSTLY_IQ4_NL, 4.7),
+    ("IQ4_XS", sys::LLAMA_FTYPE_MOSTLY_IQ4_XS, 4.5),
+    ("Q3_K_L", sys::LLAMA_FTYPE_MOSTLY_Q3_K_L, 4.3),
+    ("Q3_K_M", sys::LLAMA_FTYPE_MOSTLY_Q3_K_M, 4.0),
+    ("Q3_K_S", sys::LLAMA_FTYPE_MOSTLY_Q3_K_S, 3.6),
+    ("IQ3_M", sys::LLAMA_FTYPE_MOSTLY_IQ3_M, 3.8),
+    ("IQ3_S", sys::LLAMA_FTYPE_MOSTLY_IQ3_S, 3.7),
+    ("Q2_K", sys::LLAMA_FTYPE_MOSTLY_Q2_K, 3.2),
 ];
 
+pub fn bits_per_weight(quant: &str) -> Result<f64> {
+    Ok(find(quant)?.2)
+}
+
 pub fn file_type(quant: &str) -> Result<sys::llama_ftype> {
-    let known = TYPES.iter().find(|(name, _)| name.eq_ignore_ascii_case(quant)).map(|(_, kind)| *kind);
+    Ok(find(quant)?.1)
+}
+
+pub fn is_unquantized(header: &Header) -> bool {
+    header.file_type().is_none_or(|own| TYPES[..3].iter().any(|(_, kind, _)| u64::from(*kind) == own))
+}
+
+fn find(quant: &str) -> Result<&(&str, sys::llama_ftype, f64)> {
+    let known = TYPES.iter().find(|(name, ..)| name.eq_ignore_ascii_case(quant));
     known.with_context(|| {
-        let names: Vec<_> = TYPES.iter().map(|(name, _)| *name).collect();
+        let names: Vec<_> = TYPES.iter().map(|(name, ..)| *name).collect();
         format!("Hestia cannot make {quant}. Choose one of {}", names.join(", "))
     })
 }
@@ -44,9 +56,8 @@ pub fn file_type(quant: &str) -> Result<sys::llama_ftype> {
 pub fn quantize(input: &Path, quant: &str, output: &Path, threads: u32) -> Result<()> {
     let kind = file_type(quant)?;
     ensure!(!output.exists(), "{} already exists. Remove it or choose another name.", output.display());
-    let source = Header::read(input)?.file_type();
     ensure!(
-        source.is_none_or(|source| TYPES[..3].iter().any(|(_, kind)| u64::from(*kind) == source)),
+        is_unquantized(&Header::read(input)?),
         "{} is already quantized, and doing it twice loses quality. Start from an F16 file.",
         input.display()
     );

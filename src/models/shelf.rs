@@ -80,7 +80,7 @@ pub(super) fn is_model(path: &Path) -> bool {
 }
 
 /// The quantization in a name such as `model-Q4_K_M-00001-of-00002.gguf`.
-pub(super) fn quant_of(path: &Path) -> String {
+pub fn quant_of(path: &Path) -> String {
     let stem = path.file_stem().unwrap_or_default().to_string_lossy().to_uppercase();
     let is_quant = |word: &&str| {
         let rest = ["IQ", "TQ", "Q", "BF", "FP", "F", "MXFP"].iter().find_map(|start| word.strip_prefix(start));

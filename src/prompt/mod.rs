@@ -34,7 +34,9 @@ const BUILT_IN: &[(&str, &str)] = built_in!(
     "answers.j2",
     "digest.j2",
     "questions.j2",
-    "finding.j2"
+    "finding.j2",
+    "picker.toml",
+    "needle.j2"
 );
 
 /// The template for a model file that has none of its own.
@@ -76,7 +78,12 @@ impl Prompts {
     }
 
     pub fn render(&self, name: &str, values: Value) -> Result<String> {
-        let text = self.jinja.render_str(&self.files[name], Serde(values));
+        self.fill(name, &self.files[name], values)
+    }
+
+    /// Renders `source`, which is from the file called `name`.
+    pub fn fill(&self, name: &str, source: &str, values: Value) -> Result<String> {
+        let text = self.jinja.render_str(source, Serde(values));
         Ok(text.with_context(|| format!("prompts/{name} needs correcting"))?.trim().to_owned())
     }
 

@@ -175,6 +175,8 @@ pub struct Offer {
     pub opening: String,
     /// A regular expression that a prose answer has to match as a whole.
     pub form: Option<String>,
+    /// With this, the reply is the opening and then JSON that fits.
+    pub schema: Option<Value>,
 }
 
 /// A flag that stops the work in hand. Clones share it.
@@ -232,6 +234,8 @@ pub struct Usage {
     pub prompt_tokens: usize,
     pub cached_tokens: usize,
     pub generated_tokens: usize,
+    /// How many runs of the model the generated tokens took.
+    pub batches: usize,
     pub first_token: Option<Instant>,
     pub prefill: Duration,
     pub decode: Duration,

@@ -25,6 +25,12 @@ fn layer(architecture: &str, index: usize) -> Vec<(&'static str, Vec<usize>)> {
             [&attention[..], &head_norms, &forward, &["post_attention_norm.weight", "post_ffw_norm.weight"].map(row)]
                 .concat()
         }
+        "qwen3moe" => {
+            let experts = ["ffn_gate_exps.weight", "ffn_up_exps.weight", "ffn_down_exps.weight"]
+                .map(|name| (name, vec![4, WIDTH, WIDTH]));
+            [&attention[..], &head_norms, &experts, &[row("ffn_norm.weight"), ("ffn_gate_inp.weight", vec![4, WIDTH])]]
+                .concat()
+        }
         "lfm2" if index % 2 == 1 => [&attention[..], &head_norms, &forward].concat(),
         "lfm2" => [
             forward,
@@ -85,6 +91,7 @@ impl Synthetic {
         ];
         counts.extend(match architecture {
             "gemma3" => &[("attention.sliding_window", 16)][..],
+            "qwen3moe" => &[("expert_count", 4), ("expert_used_count", 2), ("expert_feed_forward_length", 64)],
             "lfm2" => &[("shortconv.l_cache", 3)],
             "mamba" => {
                 &[("ssm.conv_kernel", 4), ("ssm.inner_size", 128), ("ssm.state_size", 16), ("ssm.time_step_rank", 4)]

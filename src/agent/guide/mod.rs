@@ -334,7 +334,7 @@ impl<'a> Guide<'a> {
             _ if figure(steps).is_some() => Some(FINDING.to_owned()),
             _ => (self.means_files || !steps.is_empty()).then(|| SENTENCE.to_owned()),
         };
-        Ok(Offer { calls: Some(std::mem::take(&mut self.optional)), must_call: false, opening, form })
+        Ok(Offer { calls: Some(std::mem::take(&mut self.optional)), opening, form, ..Offer::default() })
     }
 
     /// What has to be added to an answer: a figure that it leaves out, and each change that was not made.

@@ -55,7 +55,9 @@ pub fn run(mut app: App, options: &Options) -> Result<ExitCode> {
     let id = options.latest.then(latest).or(options.session.clone().map(anyhow::Ok)).transpose()?;
     let resumed = id.map(|id| store.session(&id)).transpose()?;
     let name = options.overrides.model.as_deref().or_else(|| app.model_of(resumed.as_ref()?));
+    app.loads_behind = true;
     let (agent, model) = app.agent(name, &mut |event| screen.show(event))?;
+    app.loads_behind = false;
     screen.settle();
     let mut editor = Editor::new(app.paths.typed(), agent.desk.clone())?;
     let session = app.new_session(&agent, &model, &mut |event| screen.show(event))?;

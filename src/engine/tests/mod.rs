@@ -2,6 +2,7 @@
 
 mod cache;
 mod grammar;
+mod speed;
 mod tokens;
 
 use tempfile::TempDir;

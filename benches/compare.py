@@ -1,0 +1,230 @@
+"""Hestia against Ollama, against a bare llama.cpp loop, and against itself without its shortcuts. See scripts/compare."""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import time
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from common import MODEL, PROGRAM, Home, verdict
+from peer import Ollama, serve
+
+ROOT = Path(__file__).resolve().parents[1]
+CONTEXT = 8192
+SYSTEM = "You are a helpful assistant."
+WORDS = (ROOT / "src/bench/text.txt").read_text().split(" ") * 8
+TOPICS = ["why the sea is salty", "how bees find flowers", "what makes a good map", "how a kettle works"]
+REWRITE = """Rename the variable `totals` to `sums` in this file. Reply with the whole file and nothing else.
+
+import csv
+import sys
+
+
+def site_means(path):
+    \"\"\"The mean value for each site, leaving out rows without a value.\"\"\"
+    totals = {}
+    counts = {}
+    with open(path, newline="") as file:
+        for row in csv.DictReader(file):
+            if not row["value"]:
+                continue
+            site = row["site"]
+            totals[site] = totals.get(site, 0.0) + float(row["value"])
+            counts[site] = counts.get(site, 0) + 1
+    return {site: totals[site] / counts[site] for site in counts}
+
+
+def main():
+    if len(sys.argv) != 2:
+        sys.exit("Give the name of one CSV file.")
+    for site, mean in sorted(site_means(sys.argv[1]).items()):
+        print(f"{site}: {mean:.2f}")
+
+
+if __name__ == "__main__":
+    main()
+"""
+FIELDS = {"instrument": {"type": "string"}, "date": {"type": "string"}, "hours": {"type": "integer"}}
+TOOL = ["book_instrument", "Reserve an instrument.", {"type": "object", "properties": FIELDS, "required": list(FIELDS)}]
+
+# Each row's name, the two figures whose ratio it is, their unit, and the least that the ratio may be.
+TARGETS = [
+    ("Prefill, 1,024 tokens, against Ollama", "prefill", "ollama prefill", "tokens/s", 1.8),
+    ("Free prose, against Ollama", "prose", "ollama prose", "tokens/s", 1.0),
+    ("Free prose, against the bare loop", "prose", "bare prose", "tokens/s", 0.97),
+    ("Rewriting a file, against Ollama", "rewrite", "ollama rewrite", "tokens/s", 2.0),
+    ("A tool call, token by token against batched", "slow call", "call", "s", 1.3),
+    ("First token of a resumed session, Ollama against the engine", "ollama resume", "resume", "s", 30.0),
+    ("The same, against all of `hestia ask`", "ollama resume", "ask resume", "s", 30.0),
+    ("Four requests at once, against one", "four", "one", "tokens/s", 1.8),
+    ("Peak memory, Ollama against all of `hestia ask`", "ollama memory", "ask memory", "GB", 1.0),
+]
+Figures = dict[str, float]
+
+
+def chat(text: str) -> list[dict[str, str]]:
+    return [{"role": "system", "content": SYSTEM}, {"role": "user", "content": text}]
+
+
+def chatml(messages: list[dict[str, str]]) -> str:
+    turns = "".join(f"<|im_start|>{one['role']}\n{one['content']}<|im_end|>\n" for one in messages)
+    return turns + "<|im_start|>assistant\n"
+
+
+def prose(topic: str) -> list[dict[str, str]]:
+    return chat(f"Write a long essay on {topic}.")
+
+
+def rate(reply: Any) -> float:
+    return float(reply["generated_tokens"] / reply["decode_s"])
+
+
+def peer_rate(reply: Any, part: str = "eval") -> float:
+    return float(reply[f"{part}_count"] / reply[f"{part}_duration"] * 1e9)
+
+
+class Hestia(Home):
+    def __init__(self, threads: int, shortcuts: bool) -> None:
+        super().__init__()
+        engine = f"context = {CONTEXT}\nthreads = {threads}\nspeculate = {shortcuts}\nbatch_forced = {shortcuts}"
+        settings = f"[engine]\n{engine.lower()}\n[sampling]\nrepeat_penalty = 1.0\n[compression]\nthreshold = 1.0\n"
+        (self.root / "home").mkdir()
+        (self.root / "home/config.toml").write_text(settings)
+
+    def rounds(self, *rounds: list[dict[str, Any]]) -> Any:
+        return self.run("bench", "replies", MODEL, piped=json.dumps(rounds))
+
+    def warm_reply(self, **request: Any) -> Any:
+        """In a new process, after a first short reply, as a server would be."""
+        return self.rounds([{"messages": chat("Hello"), "max_tokens": 2}], [request])[1][0]
+
+    def ask(self, session: str, text: str) -> tuple[Any, int]:
+        """Its usage, and its peak of memory."""
+        command = [PROGRAM, "ask", "--json", "--model", MODEL, "--max-tokens", "8", "--session", session, text]
+        with open(self.root / "reply", "w+") as out:
+            child = subprocess.Popen(
+                command, cwd=self.work, env=self.env, stdin=subprocess.DEVNULL, stdout=out, stderr=subprocess.DEVNULL
+            )
+            peak = os.wait4(child.pid, 0)[2].ru_maxrss * 1024
+        return json.loads((self.root / "reply").read_text())["usage"], peak
+
+
+class Contest:
+    """Each `measure_` method runs both sides once, one straight after the other."""
+
+    def __init__(self, ollama: Ollama, bare: list[str], threads: int) -> None:
+        self.ollama, self.bare = ollama, bare
+        self.fast, self.slow = Hestia(threads, True), Hestia(threads, False)
+        self.session = ""
+        self.same_text = True
+
+    def measure_prefill(self, turn: int) -> Figures:
+        messages = chat(" ".join(WORDS[turn * 7 : turn * 7 + 835]))
+        self.ollama.generate(chatml(chat("Hello")), 2)
+        ours, theirs = self.fast.warm_reply(messages=messages, max_tokens=1), self.ollama.generate(chatml(messages), 1)
+        assert ours["prompt_tokens"] == theirs["prompt_eval_count"], "the prompts differ"
+        print(f"  {ours['prompt_tokens']} tokens")
+        return {
+            "prefill": ours["prompt_tokens"] / ours["prefill_s"],
+            "ollama prefill": peer_rate(theirs, "prompt_eval"),
+        }
+
+    def measure_prose(self, turn: int) -> Figures:
+        messages = prose(TOPICS[turn % len(TOPICS)])
+        return {
+            "prose": rate(self.fast.warm_reply(messages=messages, max_tokens=128)),
+            "ollama prose": peer_rate(self.ollama.generate(chatml(messages), 128)),
+            "bare prose": float(subprocess.check_output([*self.bare, "128", chatml(messages)])),
+        }
+
+    def measure_rewrite(self, turn: int) -> Figures:
+        ours = self.fast.warm_reply(messages=chat(REWRITE), max_tokens=400)
+        if turn == 0:
+            self.same_text = ours["text"] == self.slow.warm_reply(messages=chat(REWRITE), max_tokens=400)["text"]
+            print(f"  {ours['generated_tokens']} tokens in {ours['batches']} batches; the same text: {self.same_text}")
+        return {"rewrite": rate(ours), "ollama rewrite": peer_rate(self.ollama.generate(chatml(chat(REWRITE)), 400))}
+
+    def measure_call(self, turn: int) -> Figures:
+        messages = [{"role": "user", "content": f"Book the centrifuge on 2031-03-1{turn % 10} for 3 hours"}]
+        fast, slow = (one.warm_reply(messages=messages, tools=[TOOL], max_tokens=99) for one in (self.fast, self.slow))
+        assert fast["text"] and fast["text"] == slow["text"], "the calls differ"
+        return {"call": fast["decode_s"], "slow call": slow["decode_s"]}
+
+    def measure_together(self, _: int) -> Figures:
+        requests = [{"messages": prose(topic), "max_tokens": 96} for topic in TOPICS]
+        figures = {}
+        for name, asked in [("one", requests[:1]), ("four", requests)]:
+            warm, replies = self.fast.rounds([{"messages": chat("Hello"), "max_tokens": 2}], asked)
+            seconds = max(reply["end_s"] for reply in replies) - warm[0]["end_s"]
+            figures[name] = sum(reply["generated_tokens"] for reply in replies) / seconds
+        return figures
+
+    def measure_resume(self, turn: int) -> Figures:
+        history = [*chat(" ".join(WORDS[:3300])), {"role": "assistant", "content": "I have read it."}]
+        if not self.session:
+            self.fast.rounds([{"messages": [*history, *chat("Hello")[1:]], "max_tokens": 1, "session": "long"}])
+            # The agent's own prefix takes the place of some of the text.
+            parts = [" ".join(WORDS[at : at + 225]) for at in range(0, 2250, 225)]
+            turns = [one for part in parts for one in [{"role": "user", "content": part}, history[-1]]]
+            self.session = self.fast.add([{"title": "Long", "started_at": "2030-01-01T00:00:00Z", "messages": turns}])[
+                0
+            ]
+            self.fast.ask(self.session, "hello")
+        question = ["thanks, that is all", "good, thank you", "fine, many thanks"][turn % 3]
+        messages = [*history, {"role": "user", "content": question}]
+        self.ollama.unload()
+        ours = self.fast.rounds([{"messages": messages, "max_tokens": 1, "session": "long"}])[0][0]
+        usage, peak = self.fast.ask(self.session, question)
+        began = time.monotonic()
+        theirs = self.ollama.generate(chatml(messages), 1)
+        print(f"  {theirs['prompt_eval_count']} tokens, and {usage['prompt_tokens']} for `hestia ask`")
+        return {
+            "ollama resume": time.monotonic() - began,
+            "resume": ours["first_token_s"],
+            "ask resume": usage["first_token_ms"] / 1e3,
+            "ollama memory": self.ollama.peak_bytes() / 1e9,
+            "ask memory": peak / 1e9,
+        }
+
+
+def shown(values: list[float]) -> str:
+    return f"{statistics.median(values):.3g} ({min(values):.3g}-{max(values):.3g})"
+
+
+def main() -> None:
+    kinds = [name.removeprefix("measure_") for name in vars(Contest) if name.startswith("measure_")]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--ollama", required=True)
+    parser.add_argument("--bare", required=True)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", nargs="+", choices=kinds, default=kinds)
+    args = parser.parse_args()
+    Home().run("model", "pull", MODEL)
+    model = Home().run("model", "info", MODEL)
+    options = {"num_thread": model["threads"], "num_ctx": CONTEXT, "temperature": 0, "repeat_penalty": 1.0}
+    figures = defaultdict(list)
+    with serve(args.ollama, model["path"], options) as ollama:
+        contest = Contest(ollama, [args.bare, model["path"], str(model["threads"])], model["threads"])
+        for turn in range(args.rounds):
+            for kind in args.only:
+                found: Figures = getattr(contest, f"measure_{kind}")(turn)
+                print(f"Round {turn + 1}:", ", ".join(f"{key} {value:.3g}" for key, value in found.items()), flush=True)
+                for key, value in found.items():
+                    figures[key].append(value)
+    print(f"\n{model['name']}, {model['threads']} threads. Medians of {args.rounds} rounds, with their range.")
+    met = contest.same_text
+    for name, above, below, unit, target in TARGETS:
+        if ratios := [a / b for a, b in zip(figures[above], figures[below], strict=True)]:
+            met &= statistics.median(ratios) >= target
+            print(
+                f"{name}: {shown(ratios)} times, target {target}; {shown(figures[above])} to {shown(figures[below])} {unit}"
+            )
+    verdict(met)
+
+
+if __name__ == "__main__":
+    main()

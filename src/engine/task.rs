@@ -1,0 +1,116 @@
+//! A job as the engine carries it from batch to batch.
+
+use std::sync::mpsc::Sender;
+
+use anyhow::{Result, ensure};
+use llama_cpp_2::token::LlamaToken;
+use serde_json::Value;
+
+use super::choice::Choice;
+use super::constraint::Grammars;
+use super::generate::Generation;
+use super::reader::Reading;
+use super::tokenizer::{Tokenizer, shared_length};
+use super::{Answer, Job, Update};
+use crate::config::{DialectName, Launch, SIDE_CONTEXT};
+use crate::dialect;
+use crate::prompt::ChatTemplate;
+use crate::protocol::{Cancel, Event, Finish, Message, PromptTooLong, Request, Role};
+
+pub enum Work<'a> {
+    Reply(Box<Generation<'a>>),
+    Choose(Choice),
+    Warm,
+}
+
+pub struct Task<'a> {
+    /// What its lane has to hold for the work to go on. A reply's own tokens are added as they come.
+    pub reading: Reading,
+    pub work: Work<'a>,
+    pub aside: bool,
+    pub cancel: Cancel,
+    pub updates: Sender<Update>,
+}
+
+impl Task<'_> {
+    pub fn sink(&self) -> impl FnMut(Event) + use<> {
+        let updates = self.updates.clone();
+        move |event| drop(updates.send(Update::Event(event)))
+    }
+
+    pub fn end(self, how: Result<Finish>) {
+        let sink = &mut self.sink();
+        let answer = how.map(|finish| match self.work {
+            Work::Reply(generation) => Answer { reply: generation.finish(finish, sink), ..Answer::default() },
+            Work::Choose(choice) => Answer { shares: choice.finish(finish), ..Answer::default() },
+            Work::Warm => Answer::default(),
+        });
+        drop(self.updates.send(Update::Done(answer.map(Box::new))));
+    }
+}
+
+/// Turns jobs into tasks.
+pub struct Intake<'a> {
+    pub launch: &'a Launch,
+    pub tokenizer: &'a Tokenizer,
+    pub grammars: &'a Grammars,
+    pub template: ChatTemplate,
+}
+
+impl<'a> Intake<'a> {
+    pub fn task(&self, job: Job, updates: Sender<Update>) -> Result<Task<'a>> {
+        Ok(match job {
+            Job::Reply(request) => {
+                let prompt = self.render(&request.messages, &request)?;
+                let reading = self.reading(&request, self.tokenizer.encode_prompt(&prompt))?;
+                let (aside, cancel) = (request.aside, request.cancel.clone());
+                let generation = Generation::new(self.launch, self.tokenizer, self.grammars, request, &prompt)?;
+                Task { reading, work: Work::Reply(Box::new(generation)), aside, cancel, updates }
+            }
+            Job::Warm(request) => {
+                let reading = self.reading(&request, self.start_of(&request, request.messages.len())?)?;
+                Task { reading, work: Work::Warm, aside: request.aside, cancel: request.cancel, updates }
+            }
+            Job::Choose(question) => {
+                let mut choice = Choice::new(self.tokenizer, &question)?;
+                let reading = choice.next_fork()?.unwrap_or_default();
+                Task { reading, work: Work::Choose(choice), aside: true, cancel: question.cancel, updates }
+            }
+        })
+    }
+
+    fn render(&self, messages: &[Message], request: &Request) -> Result<String> {
+        let (name, tokenizer) = (self.launch.dialect, self.tokenizer);
+        let defuse =
+            |values: Vec<Value>| values.into_iter().map(|value| tokenizer.defuse_json(value)).collect::<Vec<_>>();
+        let messages = defuse(dialect::for_template(name, messages, &request.tools));
+        let is_free = !request.offer.must_call && request.offer.form.is_none() && request.offer.schema.is_none();
+        let thinking = self.launch.thinking_tokens > 0 && name != DialectName::Guided && is_free;
+        self.template.render(&messages, &defuse(dialect::tools_for_template(name, &request.tools)), thinking)
+    }
+
+    /// The tokens that any prompt starts with if it starts with the first `count` messages.
+    fn start_of(&self, request: &Request, count: usize) -> Result<Vec<LlamaToken>> {
+        let with = |text| {
+            let messages = [&request.messages[..count], &[Message::new(Role::User, text)]].concat();
+            self.render(&messages, request).map(|prompt| self.tokenizer.encode_prompt(&prompt))
+        };
+        let (mut one, other) = (with("a")?, with("b")?);
+        one.truncate(shared_length(&one, &other));
+        Ok(one)
+    }
+
+    fn reading(&self, request: &Request, tokens: Vec<LlamaToken>) -> Result<Reading> {
+        ensure!(!tokens.is_empty(), "The chat template gave an empty prompt. Choose a chat model.");
+        let window = if request.aside { SIDE_CONTEXT } else { self.launch.context } as usize;
+        let room = window - request.max_tokens.clamp(1, (window / 16).min(1024));
+        ensure!(tokens.len() <= room, PromptTooLong { tokens: tokens.len(), window, room });
+        let length = |count: &usize| self.start_of(request, *count).map(|start| shared_length(&start, &tokens));
+        Ok(Reading {
+            prefixes: request.fixed.iter().map(length).collect::<Result<_>>()?,
+            session: request.session.clone().filter(|_| !request.aside),
+            opens_turn: request.messages.last().is_some_and(|last| last.role != Role::Tool),
+            tokens,
+        })
+    }
+}
