@@ -18,8 +18,7 @@ CONTEXT = 8192
 SYSTEM = "You are a helpful assistant."
 WORDS = (ROOT / "src/bench/text.txt").read_text().split(" ") * 8
 TOPICS = ["why the sea is salty", "how bees find flowers", "what makes a good map", "how a kettle works"]
-REWRITE = """Rename the variable `totals` to `sums` in this file. Reply with the whole file and nothing else.
-
+REWRITE = """```python
 import csv
 import sys
 
@@ -47,7 +46,11 @@ def main():
 
 if __name__ == "__main__":
     main()
-"""
+```
+
+Rename the function site_means to mean_by_site, and change the column "value" to "reading". Give the whole updated file."""
+# About the file's length, which leaves out any remarks after it.
+REWRITE_TOKENS = 220
 FIELDS = {"instrument": {"type": "string"}, "date": {"type": "string"}, "hours": {"type": "integer"}}
 TOOL = ["book_instrument", "Reserve an instrument.", {"type": "object", "properties": FIELDS, "required": list(FIELDS)}]
 
@@ -123,7 +126,7 @@ class Contest:
         self.same_text = True
 
     def measure_prefill(self, turn: int) -> Figures:
-        messages = chat(" ".join(WORDS[turn * 7 : turn * 7 + 835]))
+        messages = chat(" ".join(WORDS[turn * 7 : turn * 7 + 858]))
         self.ollama.generate(chatml(chat("Hello")), 2)
         ours, theirs = self.fast.warm_reply(messages=messages, max_tokens=1), self.ollama.generate(chatml(messages), 1)
         assert ours["prompt_tokens"] == theirs["prompt_eval_count"], "the prompts differ"
@@ -142,11 +145,17 @@ class Contest:
         }
 
     def measure_rewrite(self, turn: int) -> Figures:
-        ours = self.fast.warm_reply(messages=chat(REWRITE), max_tokens=400)
+        ours = self.fast.warm_reply(messages=chat(REWRITE), max_tokens=REWRITE_TOKENS)
+        assert "mean_by_site" in ours["text"], "the file was only copied"
         if turn == 0:
-            self.same_text = ours["text"] == self.slow.warm_reply(messages=chat(REWRITE), max_tokens=400)["text"]
+            self.same_text = (
+                ours["text"] == self.slow.warm_reply(messages=chat(REWRITE), max_tokens=REWRITE_TOKENS)["text"]
+            )
             print(f"  {ours['generated_tokens']} tokens in {ours['batches']} batches; the same text: {self.same_text}")
-        return {"rewrite": rate(ours), "ollama rewrite": peer_rate(self.ollama.generate(chatml(chat(REWRITE)), 400))}
+        return {
+            "rewrite": rate(ours),
+            "ollama rewrite": peer_rate(self.ollama.generate(chatml(chat(REWRITE)), REWRITE_TOKENS)),
+        }
 
     def measure_call(self, turn: int) -> Figures:
         messages = [{"role": "user", "content": f"Book the centrifuge on 2031-03-1{turn % 10} for 3 hours"}]

@@ -1,91 +1,185 @@
 //! Calls to tools that are known only by their descriptions, and so have no route or grounding of their own.
 //!
-//! A model with a tool format gets them in that. Any other is first asked whether a tool suits the request at all, since a
-//! small model will call anything it is shown, and then writes a JSON list of calls under the tools' schemas.
+//! A model with a tool format gets them in that. Any other writes a JSON list of calls under the tools' schemas. A small
+//! model will call anything that it is shown, so the calls stand only if there is enough evidence that a tool suits.
 
 use anyhow::Result;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::prompt::Prompts;
-use crate::protocol::{Message, Model, Offer, Question, Request, Role, ToolCall, ToolSpec, Usage};
+use crate::protocol::{Finish, Message, Model, Offer, Question, Request, Role, ToolCall, ToolSpec, Usage};
+use crate::search::terms;
 use crate::text::{one_line, python_json, random_id};
 
-const MOST_CALLS: usize = 8;
+const MOST_CALLS: usize = 16;
 
-/// `prompts/picker.toml`.
+/// `prompts/picker.toml`, which explains the weights.
 #[derive(Deserialize)]
 struct Wording {
     system: String,
     opening: String,
     examples: String,
     case: String,
+    name_weight: f32,
+    description_weight: f32,
+    invention_weight: f32,
     least_fit: f32,
 }
 
 #[derive(Default)]
 pub struct Picked {
     pub calls: Vec<ToolCall>,
-    /// How likely the model finds it that some tool suits, if it was asked.
+    /// Set when calls were begun but are cut off. None of them may run.
+    pub broken: bool,
+    /// The evidence that a tool suits, if that was weighed.
     pub fit: Option<f32>,
     pub usage: Usage,
 }
 
 /// The calls, if any, with which to answer the last of `request`'s messages, out of its tools.
 pub fn pick(model: &dyn Model, prompts: &Prompts, request: Request) -> Result<Picked> {
-    if !model.guided() {
+    if !model.guided() || request.tools.is_empty() {
         let reply = model.reply(request, &mut drop)?;
-        return Ok(Picked { calls: reply.message.calls, fit: None, usage: reply.usage });
+        return Ok(Picked { calls: reply.message.calls, broken: reply.broken_call, fit: None, usage: reply.usage });
     }
     let wording: Wording = prompts.data("picker.toml")?;
-    let asked = one_line(request.messages.last().map_or("", |last| &last.content), 1000);
-    let mut fit = 0f32;
-    for tool in &request.tools {
-        if fit >= wording.least_fit && fit > 0.0 {
-            break;
+    let said = request.messages.iter().map(|message| message.content.as_str()).collect::<Vec<_>>().join("\n");
+    let (asked, tools) = (request.messages.last().map_or("", |last| &last.content), request.tools.clone());
+    let mut fit = f32::MIN;
+    for tool in &tools {
+        if fit - wording.invention_weight < wording.least_fit {
+            fit = fit.max(weigh(model, prompts, &wording, tool, asked, &request)?);
         }
-        let parameters: Vec<_> = tool.parameters().map(|(name, ..)| name).collect();
-        let facts = json!({ "request": asked, "name": tool.name, "description": one_line(&tool.description, 500), "parameters": parameters });
-        let question = Question {
-            examples: wording.examples.clone(),
-            case: prompts.fill("picker.toml", &wording.case, facts)?,
-            options: vec![" yes\n".into(), " no\n".into()],
-            cancel: request.cancel.clone(),
-        };
-        fit = fit.max(model.choose(question, &mut drop)?[0]);
     }
-    if fit < wording.least_fit || request.tools.is_empty() {
+    if fit < wording.least_fit {
         return Ok(Picked { fit: Some(fit), ..Picked::default() });
     }
     let describe =
         |tool: &ToolSpec| json!({ "name": tool.name, "description": tool.description, "parameters": tool.schema });
-    let listed = python_json(&request.tools.iter().map(describe).collect());
+    let listed = python_json(&tools.iter().map(describe).collect());
     let system = Message::new(Role::System, prompts.fill("picker.toml", &wording.system, json!({ "tools": listed }))?);
-    let offer =
-        Offer { opening: wording.opening.clone(), schema: Some(list_of_calls(&request.tools)), ..Offer::default() };
+    let shapes: Vec<_> = tools.iter().map(|tool| call_schema(tool, asked)).collect();
+    let schema = json!({ "type": "array", "items": { "anyOf": shapes }, "maxItems": MOST_CALLS });
+    let offer = Offer { opening: wording.opening.clone(), schema: Some(schema), ..Offer::default() };
     let messages = [vec![system], request.messages].concat();
     let reply = model.reply(Request { messages, offer, tools: Vec::new(), fixed: Vec::new(), ..request }, &mut drop)?;
-    // A list that was cut off gives no calls.
-    let written: Vec<Value> =
-        serde_json::from_str(reply.message.content.trim_start_matches(&wording.opening)).unwrap_or_default();
-    let call = |call: &Value| ToolCall {
+    let written = whole_calls(reply.message.content.trim_start_matches(&wording.opening));
+    let call = |(_, call): (usize, &Value)| ToolCall {
         id: random_id(9),
         name: call["name"].as_str().unwrap_or_default().to_owned(),
         arguments: call["arguments"].clone(),
     };
-    Ok(Picked { calls: written.iter().map(call).collect(), fit: Some(fit), usage: reply.usage })
-}
-
-fn list_of_calls(tools: &[ToolSpec]) -> Value {
-    let call = |tool: &ToolSpec| {
-        let mut arguments = tool.schema.clone();
-        arguments["additionalProperties"] = false.into();
-        json!({
-            "type": "object",
-            "properties": { "name": { "const": tool.name }, "arguments": arguments },
-            "required": ["name", "arguments"],
-            "additionalProperties": false,
+    let mut calls: Vec<_> =
+        written.iter().enumerate().filter(|(at, call)| !written[..*at].contains(call)).map(call).collect();
+    // A model that makes its calls over and over has made them all.
+    let broken = reply.finish != Finish::Complete && (reply.finish != Finish::Repeating || calls.len() == written.len());
+    let invents = |call: &ToolCall| {
+        let mut parameters = tools.iter().filter(|tool| tool.name == call.name).flat_map(ToolSpec::parameters);
+        parameters.any(|(name, schema, required)| {
+            required && schema.get("enum").is_none() && !is_grounded(&call.arguments[name], &said)
         })
     };
-    json!({ "type": "array", "items": { "anyOf": tools.iter().map(call).collect::<Vec<_>>() }, "maxItems": MOST_CALLS })
+    fit -= if calls.iter().all(invents) { wording.invention_weight } else { 0.0 };
+    calls.retain(|_| fit >= wording.least_fit);
+    Ok(Picked { calls, broken, fit: Some(fit), usage: reply.usage })
+}
+
+/// The finished items of a JSON list that may be cut off.
+fn whole_calls(list: &str) -> Vec<Value> {
+    list.rmatch_indices('}').find_map(|(at, _)| serde_json::from_str(&format!("{}]", &list[..=at])).ok()).unwrap_or_default()
+}
+
+fn weigh(
+    model: &dyn Model,
+    prompts: &Prompts,
+    wording: &Wording,
+    tool: &ToolSpec,
+    asked: &str,
+    request: &Request,
+) -> Result<f32> {
+    let (parameters, description) =
+        (tool.parameters().map(|(name, ..)| name).collect::<Vec<_>>(), one_line(&tool.description, 500));
+    let facts = json!({ "request": one_line(asked, 1000), "name": tool.name, "description": description, "parameters": parameters });
+    let question = Question {
+        examples: wording.examples.clone(),
+        case: prompts.fill("picker.toml", &wording.case, facts)?,
+        options: vec![" yes\n".into(), " no\n".into()],
+        cancel: request.cancel.clone(),
+    };
+    let yes = model.choose(question, &mut drop)?[0].clamp(1e-6, 1.0 - 1e-6);
+    let words =
+        wording.name_weight * share_in(&tool.name, asked) + wording.description_weight * share_in(&description, asked);
+    Ok((yes / (1.0 - yes)).ln() + words)
+}
+
+/// How many of the words of a name or a phrase are in `text`.
+fn share_in(phrase: &str, text: &str) -> f32 {
+    let wanted = terms(&heck::ToTitleCase::to_title_case(phrase).to_lowercase());
+    wanted.iter().filter(|term| term.is_nearly_in(text)).count() as f32 / wanted.len().max(1) as f32
+}
+
+/// Whether a value can have come from what was said. A number may have been converted, so any digit will do for one.
+fn is_grounded(value: &Value, said: &str) -> bool {
+    let has_digit = |text: &str| text.contains(|c: char| c.is_ascii_digit());
+    match value {
+        Value::Number(_) => has_digit(said),
+        Value::String(text) => {
+            said.to_lowercase().contains(&text.to_lowercase())
+                || share_in(text, said) > 0.0
+                || has_digit(text) && has_digit(said)
+        }
+        Value::Array(items) => !items.is_empty() && items.iter().all(|item| is_grounded(item, said)),
+        _ => true,
+    }
+}
+
+/// An optional switch or choice that the request names has to be given.
+fn call_schema(tool: &ToolSpec, asked: &str) -> Value {
+    let is_named = |name: &str, schema: &Value| {
+        let options = schema["enum"].as_array().or(schema["items"]["enum"].as_array());
+        let mut names = options
+            .into_iter()
+            .flatten()
+            .filter_map(Value::as_str)
+            .chain((schema["type"] == "boolean").then_some(name));
+        names.any(|name| share_in(name, asked) == 1.0)
+    };
+    let needed = tool.parameters().filter(|(name, schema, required)| *required || is_named(name, schema));
+    let mut arguments = tool.schema.clone();
+    (arguments["required"], arguments["additionalProperties"]) =
+        (needed.map(|(name, ..)| name).collect(), false.into());
+    json!({
+        "type": "object",
+        "properties": { "name": { "const": tool.name }, "arguments": arguments },
+        "required": ["name", "arguments"],
+        "additionalProperties": false,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_option_that_the_request_names_is_required() {
+        let properties = json!({
+            "file": { "type": "string" }, "double_sided": { "type": "boolean" }, "staple": { "type": "boolean" },
+            "paper": { "enum": ["glossy", "plain"] },
+        });
+        let tool = ToolSpec {
+            name: "print".into(),
+            description: String::new(),
+            schema: json!({ "properties": properties, "required": ["file"] }),
+        };
+        let schema = call_schema(&tool, "Print it double-sided on glossy paper");
+        assert_eq!(schema["properties"]["arguments"]["required"], json!(["file", "double_sided", "paper"]));
+    }
+
+    #[test]
+    fn a_value_that_nothing_said_leads_to_is_an_invention() {
+        let said = "Which trains leave Łódź for the coast?";
+        assert!(is_grounded(&json!(["łódź", "Baltic coast"]), said));
+        assert!(!is_grounded(&json!("Warsaw"), said) && !is_grounded(&json!(2024), said));
+    }
 }

@@ -150,7 +150,9 @@ impl Case {
         Outcome {
             id: self.id.clone(),
             category: self.category().to_owned(),
-            right: error.is_none() && are_right(&picked.calls, self.ground_truth.as_deref().unwrap_or_default()),
+            right: error.is_none()
+                && !picked.broken
+                && are_right(&picked.calls, self.ground_truth.as_deref().unwrap_or_default()),
             calls: picked.calls.iter().map(|call| json!({ "name": call.name, "arguments": call.arguments })).collect(),
             fit: picked.fit,
             error,

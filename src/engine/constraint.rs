@@ -19,6 +19,8 @@ struct Vocabulary {
     trie: TokTrie,
     /// Set where text that a grammar forces can be tokenized as the model would write it.
     canonical: Option<Arc<Tokenizer>>,
+    /// The dialect's, which the model writes as single tokens where it has them.
+    markers: &'static [&'static str],
 }
 
 impl TokenizerEnv for Vocabulary {
@@ -28,8 +30,11 @@ impl TokenizerEnv for Vocabulary {
 
     fn tokenize_bytes(&self, bytes: &[u8]) -> Vec<TokenId> {
         let Some(tokenizer) = &self.canonical else { return self.trie.greedy_tokenize(bytes) };
-        let encode =
-            |text: &str| tokenizer.encode(&tokenizer.defuse(text)).iter().map(|token| token.0 as TokenId).collect();
+        let encode = |text: &str| {
+            let restore = |text: String, marker: &&str| text.replace(&tokenizer.defuse(marker), marker);
+            let text = self.markers.iter().fold(tokenizer.defuse(text), restore);
+            tokenizer.encode(&text).iter().map(|token| token.0 as TokenId).collect()
+        };
         self.trie.tokenize_with_greedy_fallback(bytes, encode)
     }
 
@@ -58,8 +63,8 @@ impl Grammars {
             vocab.tokens().filter(|token| vocab.is_eog(*token)).map(|token| token.0 as TokenId).collect();
         anyhow::ensure!(!ends.is_empty(), "This model has no token that ends a reply. Choose a chat model.");
         let trie = TokTrie::from(&TokRxInfo::new(words.len() as u32, ends[0]), &words).with_eos_tokens(&ends);
-        let canonical = (markers.is_empty() && vocab.vocab_type() == VocabType::BPE).then(|| tokenizer.clone());
-        let vocabulary: TokEnv = Arc::new(Vocabulary { trie, canonical });
+        let canonical = (vocab.vocab_type() == VocabType::BPE).then(|| tokenizer.clone());
+        let vocabulary: TokEnv = Arc::new(Vocabulary { trie, canonical, markers });
         let mut factory = ParserFactory::new_simple(&vocabulary)?;
         factory.quiet();
         factory.limits_mut().initial_lexer_fuel *= 20;

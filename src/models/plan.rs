@@ -114,8 +114,8 @@ impl Plan {
         let threads = settings.threads.unwrap_or(machine.cores.min(32));
         let gpus = offload::usable(machine, settings)?;
         let gpu_free: u64 = gpus.iter().map(|(_, free)| free).sum();
-        // On a processor, small batches cost no speed and let Ctrl-C land soon.
-        let batch = settings.batch.unwrap_or(if gpus.is_empty() { (32 * threads).clamp(64, 512) } else { 512 });
+        // On a processor, small batches cost little speed and let Ctrl-C land soon.
+        let batch = settings.batch.unwrap_or(if gpus.is_empty() { (32 * threads).clamp(128, 512) } else { 512 });
         let with_context = |context: u32| {
             let windows = [u64::from(context), u64::from(SIDE_CONTEXT)];
             let kv = |tokens: &u64| {

@@ -62,7 +62,7 @@ fn drafts_back_off_as_they_miss_and_come_back_as_they_hold() {
 #[test]
 fn a_draft_model_saves_runs_and_one_with_another_vocabulary_is_refused() {
     let bench = Bench::new();
-    let request = asking("January, February, March,", 16);
+    let request = asking("The alphabet: A B C D E F G H", 16);
     let drafted = reply(&Engine::start(Launch { draft: Some(bare(&bench).into()), ..bare(&bench) }).unwrap(), &request);
     let slow = reply(&slowly(bare(&bench)), &request);
     assert_eq!(drafted.message, slow.message);
