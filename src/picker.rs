@@ -73,7 +73,8 @@ pub fn pick(model: &dyn Model, prompts: &Prompts, request: Request) -> Result<Pi
     let mut calls: Vec<_> =
         written.iter().enumerate().filter(|(at, call)| !written[..*at].contains(call)).map(call).collect();
     // A model that makes its calls over and over has made them all.
-    let broken = reply.finish != Finish::Complete && (reply.finish != Finish::Repeating || calls.len() == written.len());
+    let broken =
+        reply.finish != Finish::Complete && (reply.finish != Finish::Repeating || calls.len() == written.len());
     let invents = |call: &ToolCall| {
         let mut parameters = tools.iter().filter(|tool| tool.name == call.name).flat_map(ToolSpec::parameters);
         parameters.any(|(name, schema, required)| {
@@ -87,7 +88,9 @@ pub fn pick(model: &dyn Model, prompts: &Prompts, request: Request) -> Result<Pi
 
 /// The finished items of a JSON list that may be cut off.
 fn whole_calls(list: &str) -> Vec<Value> {
-    list.rmatch_indices('}').find_map(|(at, _)| serde_json::from_str(&format!("{}]", &list[..=at])).ok()).unwrap_or_default()
+    list.rmatch_indices('}')
+        .find_map(|(at, _)| serde_json::from_str(&format!("{}]", &list[..=at])).ok())
+        .unwrap_or_default()
 }
 
 fn weigh(
