@@ -52,7 +52,11 @@ Rename the function site_means to mean_by_site, and change the column "value" to
 # About the file's length, which leaves out any remarks after it.
 REWRITE_TOKENS = 220
 FIELDS = {"instrument": {"type": "string"}, "date": {"type": "string"}, "hours": {"type": "integer"}}
-TOOL = ["book_instrument", "Reserve an instrument.", {"type": "object", "properties": FIELDS, "required": list(FIELDS)}]
+TOOL = [
+    "book_instrument",
+    "Book a lab instrument, such as the centrifuge, on a date for some hours.",
+    {"type": "object", "properties": FIELDS, "required": list(FIELDS)},
+]
 
 # Each row's name, the two figures whose ratio it is, their unit, and the least that the ratio may be.
 TARGETS = [
