@@ -22,13 +22,13 @@ class Home:
         self.work.mkdir()
         self.env = {**os.environ, "HESTIA_HOME": str(self.root / "home")}
 
-    def run(self, *arguments: str, piped: str = "") -> Any:
+    def run(self, *arguments: str, piped: str = "", may_fail: bool = False) -> Any:
         """The command's JSON. Stopping early is no failure."""
         command = [PROGRAM, "--json", *arguments]
         done = subprocess.run(
             command, cwd=self.work, env=self.env, input=piped, capture_output=True, text=True, check=False
         )
-        if done.returncode not in (0, 3):
+        if done.returncode not in (0, 3) and not may_fail:
             sys.exit(done.stderr)
         return json.loads(done.stdout)
 

@@ -14,6 +14,7 @@ mod engine;
 mod extract;
 mod library;
 mod llama;
+mod mcp;
 mod memory;
 mod models;
 mod net;
@@ -25,6 +26,7 @@ mod router;
 mod sandbox;
 mod search;
 mod secrets;
+mod skills;
 mod store;
 #[cfg(test)]
 mod testing;

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::prompt::Prompts;
-use crate::protocol::{Finish, Message, Model, Offer, Question, Request, Role, ToolCall, ToolSpec, Usage};
+use crate::protocol::{Cancel, Finish, Message, Model, Offer, Question, Request, Role, ToolCall, ToolSpec, Usage};
 use crate::search::terms;
 use crate::text::{one_line, python_json, random_id};
 
@@ -39,6 +39,18 @@ pub struct Picked {
 
 /// The calls, if any, with which to answer the last of `request`'s messages, out of its tools.
 pub fn pick(model: &dyn Model, prompts: &Prompts, request: Request) -> Result<Picked> {
+    pick_with(model, prompts, request, false)
+}
+
+/// Whether there is enough evidence that a tool does what is asked.
+pub fn suits(model: &dyn Model, prompts: &Prompts, tool: &ToolSpec, asked: &str, cancel: &Cancel) -> Result<bool> {
+    let (wording, request): (Wording, _) =
+        (prompts.data("picker.toml")?, Request { cancel: cancel.clone(), ..Request::default() });
+    Ok(weigh(model, prompts, &wording, tool, asked, &request)? >= wording.least_fit)
+}
+
+/// With `is_asked_for`, the user has said that one of the tools is to be used, so no evidence is needed.
+pub fn pick_with(model: &dyn Model, prompts: &Prompts, request: Request, is_asked_for: bool) -> Result<Picked> {
     if !model.guided() || request.tools.is_empty() {
         let reply = model.reply(request, &mut drop)?;
         return Ok(Picked { calls: reply.message.calls, broken: reply.broken_call, fit: None, usage: reply.usage });
@@ -46,7 +58,7 @@ pub fn pick(model: &dyn Model, prompts: &Prompts, request: Request) -> Result<Pi
     let wording: Wording = prompts.data("picker.toml")?;
     let said = request.messages.iter().map(|message| message.content.as_str()).collect::<Vec<_>>().join("\n");
     let (asked, tools) = (request.messages.last().map_or("", |last| &last.content), request.tools.clone());
-    let mut fit = f32::MIN;
+    let mut fit = if is_asked_for { f32::MAX } else { f32::MIN };
     for tool in &tools {
         if fit - wording.invention_weight < wording.least_fit {
             fit = fit.max(weigh(model, prompts, &wording, tool, asked, &request)?);
@@ -60,7 +72,7 @@ pub fn pick(model: &dyn Model, prompts: &Prompts, request: Request) -> Result<Pi
     let listed = python_json(&tools.iter().map(describe).collect());
     let system = Message::new(Role::System, prompts.fill("picker.toml", &wording.system, json!({ "tools": listed }))?);
     let shapes: Vec<_> = tools.iter().map(|tool| call_schema(tool, asked)).collect();
-    let schema = json!({ "type": "array", "items": { "anyOf": shapes }, "maxItems": MOST_CALLS });
+    let schema = json!({ "type": "array", "items": { "anyOf": shapes }, "minItems": u8::from(is_asked_for), "maxItems": MOST_CALLS });
     let offer = Offer { opening: wording.opening.clone(), schema: Some(schema), ..Offer::default() };
     let messages = [vec![system], request.messages].concat();
     let reply = model.reply(Request { messages, offer, tools: Vec::new(), fixed: Vec::new(), ..request }, &mut drop)?;

@@ -1,20 +1,22 @@
 //! Which model answers: the local one first, and then the providers that the user has listed.
 
 use std::cell::{Cell, RefCell};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::cloud::{self, Provider};
 use crate::protocol::{Event, Model, PromptTooLong, Question, Reply, Request, Sink, Spending};
 
+/// A model that several agents can use at once.
+pub type Shared = Arc<dyn Model + Send + Sync>;
 /// Loads a model.
-pub type Loader = Box<dyn Fn(Sink) -> Result<Box<dyn Model>>>;
+pub type Loader = Arc<dyn Fn(Sink) -> Result<Shared> + Send + Sync>;
 
 #[derive(Default)]
 pub struct Router {
-    local: RefCell<Option<Rc<dyn Model>>>,
-    /// For another try at a local model that did not load.
+    local: RefCell<Option<Shared>>,
+    /// For a local model that has not been needed yet, or that did not load.
     pub loader: Option<Loader>,
     /// Why it did not, until a turn has been told.
     pub load_error: RefCell<Option<anyhow::Error>>,
@@ -32,11 +34,23 @@ pub struct Router {
 }
 
 impl Router {
-    pub fn local(model: Box<dyn Model>) -> Self {
-        Self { local: RefCell::new(Some(model.into())), ..Self::default() }
+    pub fn local(model: Shared) -> Self {
+        Self { local: RefCell::new(Some(model)), ..Self::default() }
     }
 
-    fn loaded(&self) -> Option<Rc<dyn Model>> {
+    /// Another, on the same loaded model, whose turns go to whoever has this one's.
+    pub fn fork(&self) -> Self {
+        Self {
+            local: self.loaded().into(),
+            loader: self.loader.clone(),
+            providers: self.providers.clone(),
+            fallback: self.fallback.clone(),
+            named: self.provider().map(|provider| provider.name.clone()).or(self.named.clone()),
+            ..Self::default()
+        }
+    }
+
+    fn loaded(&self) -> Option<Shared> {
         self.local.borrow().clone()
     }
 
@@ -84,10 +98,15 @@ impl Router {
         }
         let Some(load) = self.loader.as_ref().filter(|_| !self.has_local()) else { return Ok(()) };
         match self.load_error.take().map_or_else(|| load(sink), Err) {
-            Ok(model) => self.local.replace(Some(model.into())),
+            Ok(model) => self.local.replace(Some(model)),
             Err(error) => return self.fall_back(error, sink),
         };
         Ok(())
+    }
+
+    /// Has a model ready, in a turn that has needed none so far.
+    pub fn wake(&self, sink: Sink) -> Result<()> {
+        if self.provider().is_some() { Ok(()) } else { self.begin(None, sink) }
     }
 
     pub fn end(&self) {
@@ -120,7 +139,7 @@ impl Router {
     }
 
     /// The local model, if the conversation is with it.
-    fn speaking(&self) -> Option<Rc<dyn Model>> {
+    fn speaking(&self) -> Option<Shared> {
         self.loaded().filter(|_| self.provider().is_none())
     }
 }

@@ -67,3 +67,29 @@ pub fn listen(
 pub fn hub(state: State) -> (String, Arc<Mutex<State>>) {
     listen(state, |mut stream, state| answer(&mut stream, state))
 }
+
+/// Plain pages, each under its path.
+pub struct Server {
+    pub url: String,
+    state: Arc<Mutex<State>>,
+}
+
+impl Server {
+    pub fn new(pages: &[(&'static str, &'static [u8])]) -> Self {
+        let pages = pages.to_vec();
+        let (url, state) = listen(State::default(), move |mut stream, state| {
+            let head = read_head(&mut stream);
+            let page = pages.iter().find(|(path, _)| head[0].split(' ').nth(1) == Some(path));
+            state.lock().unwrap().downloads.push(0);
+            let (status, body) = page.map_or((404, &[][..]), |page| (200, page.1));
+            write!(stream, "HTTP/1.1 {status} X\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len())
+                .unwrap();
+            stream.write_all(body).unwrap();
+        });
+        Self { url, state }
+    }
+
+    pub fn requests(&self) -> Vec<usize> {
+        self.state.lock().unwrap().downloads.clone()
+    }
+}

@@ -4,16 +4,32 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::guide::Guide;
+use super::steps::SkillRun;
 use super::watch::describe;
-use super::{Agent, Ask, Turn};
-use crate::protocol::{Channel, Message, Role, ToolCall};
+use super::{Agent, Ask, Opening, Turn};
+use crate::protocol::{Channel, Message, Role, Tool, ToolCall};
 use crate::store::{Held, Session};
 use crate::text::{random_id, stamp};
 
+/// The run of a skill that a held action is a step of.
+fn skill_run(held: &Held) -> Option<SkillRun> {
+    serde_json::from_value(held.plan.get("skill")?.clone()).ok()
+}
+
+/// Whether going on from a held action is sure to take the model.
+pub fn needs_model(held: &Held) -> bool {
+    !skill_run(held).is_some_and(|run| run.is_direct)
+}
+
 impl Agent {
     /// Queues the call that is waiting, if one is, and gives what the user is to be told of it.
-    pub(super) fn hold(&self, session: &Session, ask: &Ask, guide: &Guide, turn: &mut Turn) -> Result<Option<Value>> {
-        let Some((call, risk, details)) = turn.waiting.take() else { return Ok(None) };
+    pub(super) fn hold(&self, session: &Session, ask: &Ask, plan: Value, turn: &mut Turn) -> Result<Option<Value>> {
+        // A sub-agent leaves it to its parent.
+        let waiting = if self.is_own() { turn.waiting.take() } else { turn.waiting.clone() };
+        let Some((call, risk, details)) = waiting else { return Ok(None) };
+        if !self.is_own() {
+            return Ok(Some(json!({ "call": describe(&call), "details": details })));
+        }
         let (id, settings) = (random_id(6), self.desk.gate.settings());
         let told = json!({ "call": describe(&call), "details": details, "id": id });
         self.store.hold(&Held {
@@ -27,7 +43,7 @@ impl Agent {
             details,
             mode: settings.mode,
             provider: ask.provider.clone().or(self.model.named.clone()),
-            plan: guide.plan(),
+            plan: turn.skill.as_ref().filter(|run| run.output.is_none()).map_or(plan, |run| json!({ "skill": run })),
         })?;
         turn.held = Some(id);
         Ok(Some(told))
@@ -41,13 +57,23 @@ impl Agent {
         ask: &Ask,
         turn: &mut Turn,
         channel: &mut dyn Channel,
-    ) -> Result<Guide<'a>> {
+    ) -> Result<Opening<'a>> {
         self.store.release(&held.id)?;
-        let call = ToolCall { id: random_id(9), ..held.call.clone() };
+        let call = skill_run(held).map_or(ToolCall { id: random_id(9), ..held.call.clone() }, |run| run.call());
         self.store
             .append(session, Message::own(self.prompts.phrase("allowed", json!({ "request": held.request }))?))?;
+        match skill_run(held) {
+            Some(run) if run.is_direct => {
+                return self.run_direct(session, run, Some(&held.details), ask, turn, channel).map(Opening::Ended);
+            }
+            run => turn.skill = run,
+        }
+        if call.name.starts_with("mcp_") {
+            turn.remote = self.remote_tools(&ask.cancel, channel);
+            turn.remote.retain(|tool| tool.spec().name == call.name);
+        }
         self.store.append(session, Message { calls: vec![call.clone()], ..Message::new(Role::Assistant, "") })?;
         self.run_calls(session, &[call], Some(&held.details), ask, turn, channel)?;
-        Ok(Guide::resume(self, &held.plan))
+        Ok(Opening::Guide(Guide::resume(self, &held.plan)))
     }
 }

@@ -36,8 +36,9 @@ impl Agent {
             message.calls.iter_mut().filter(|call| call.name == "memory").for_each(|call| call.arguments = json!({}));
         }
         messages.extend(context);
-        let tools = self.offered().map(|tool| tool.spec().clone()).collect();
-        Ok(Request { messages, fixed, tools, session: Some(session.id.clone()), ..request })
+        let (unlisted, id) = (request.tools.len(), self.is_own().then(|| session.id.clone()));
+        let tools = self.offered().map(|tool| tool.spec().clone()).chain(request.tools).collect();
+        Ok(Request { messages, fixed, tools, unlisted, session: id, ..request })
     }
 
     /// About how many tokens come before the conversation.
@@ -63,7 +64,10 @@ impl Agent {
         sink: Sink,
     ) -> Result<[String; 3]> {
         let other = self.summariser.as_ref().map(|load| load(sink)).transpose()?;
-        let aside = Aside { model: other.as_deref().unwrap_or(self.model.as_ref()), ..self.aside(cancel) };
+        let aside = Aside {
+            model: other.as_deref().map_or(self.model.as_ref() as &dyn Model, |other| other),
+            ..self.aside(cancel)
+        };
         let mut live = self.conversation(session, Request::default())?;
         let finished = live.messages.iter().rposition(Message::is_answer).map_or(0, |at| at + 1);
         live.messages.truncate(finished);
@@ -136,7 +140,7 @@ impl Agent {
     /// Stores and gives what has gone to providers since the last call.
     pub fn count_spending(&self) -> Result<Vec<Spending>> {
         let spent = self.model.spent.take();
-        spent.iter().try_for_each(|spending| self.store.spend(spending))?;
+        spent.iter().try_for_each(|spending| self.records().spend(spending))?;
         Ok(spent)
     }
 

@@ -54,11 +54,13 @@ impl Agent {
     /// Queues the work that a finished turn leaves, and takes note of the project that it was in.
     pub(super) fn look_back(&self, session: &Session, steps: &[Step]) -> Result<()> {
         let memory = &self.desk.memory;
-        let Some(request) = last_request(&session.messages).filter(|_| memory.settings.enabled) else { return Ok(()) };
+        let Some(request) = last_request(&session.messages).filter(|_| memory.settings.enabled && self.is_own()) else {
+            return Ok(());
+        };
         let request = &session.messages[request];
         self.store.queue(&session.id, None)?;
         let acts = |step: &Step| {
-            !["memory", "todo"].contains(&step.call.name.as_str())
+            !["memory", "todo", "clarify", "process"].contains(&step.call.name.as_str())
                 && self.tool(&step.call.name).is_some_and(|tool| !tool.read_only())
         };
         if steps.iter().any(acts) {

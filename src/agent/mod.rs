@@ -1,14 +1,25 @@
 //! The one loop: ask the model, run its calls, and go round until it answers.
 
 mod calls;
+mod delegation;
+mod evolution;
+mod gate;
 mod guide;
 mod held;
 mod history;
+mod leads;
 mod learning;
+mod opening;
 mod preamble;
+mod remote;
+mod replay;
 mod research;
+mod standing;
+mod steps;
+mod tape;
 #[cfg(test)]
 mod tests;
+mod variants;
 mod watch;
 
 use std::path::PathBuf;
@@ -20,20 +31,26 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::config;
+use crate::mcp::{Remote, Servers};
 use crate::prompt::Prompts;
 use crate::protocol::{
     Cancel, Channel, Citation, Event, Finish, Message, Request, Risk, Role, Spending, Step, Tool, ToolCall, Usage,
 };
 use crate::router::{Loader, Router};
 use crate::secrets::Mask;
+use crate::skills::{Skill, Skills};
 use crate::store::{Held, Session, Store};
 use crate::tools::Desk;
 use crate::undo::Checkpoints;
 use guide::Guide;
+use steps::SkillRun;
+use tape::Tape;
 
-pub use calls::HABIT;
+pub use gate::{HABIT, Origin};
+pub use held::needs_model;
 pub use history::last_request;
 pub use research::Finding;
+pub use standing::Standing;
 pub use watch::describe;
 
 pub struct Agent {
@@ -52,6 +69,11 @@ pub struct Agent {
     pub mask: Mask,
     /// Where SOUL.md is.
     pub profile: PathBuf,
+    /// What `tools` was made from.
+    pub tool_settings: config::Tools,
+    pub skills: Skills,
+    pub mcp: Arc<Servers>,
+    pub standing: Standing,
 }
 
 #[derive(Clone, Default)]
@@ -64,6 +86,10 @@ pub struct Ask {
     pub provider: Option<String>,
     /// An action that the user has allowed from the queue. The turn goes on from it.
     pub allowed: Option<Held>,
+    /// The skill that the user has named. `text` is then its input.
+    pub skill: Option<String>,
+    /// In a rehearsal, the instructions that are tried.
+    pub following: Option<Box<Skill>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -93,6 +119,27 @@ pub struct Turn {
     pub held: Option<String>,
     /// Of each request to a provider.
     pub spent: Vec<Spending>,
+    /// The latest run of a skill.
+    pub skill: Option<SkillRun>,
+    /// The skill whose instructions it has followed.
+    pub followed: Option<String>,
+    /// A run that failed before it had changed anything, after which the turn went on without the skill.
+    set_aside: Option<(SkillRun, Tape)>,
+    /// The servers' tools that it may call.
+    remote: Vec<Arc<Remote>>,
+    tape: Tape,
+    /// That it is to be saved as a skill.
+    wish: Option<evolution::Wish>,
+    /// Whether the request finds fault with the turn before.
+    corrects: bool,
+    /// Whether a part of the request was not carried out.
+    is_partial: bool,
+}
+
+impl Turn {
+    pub fn failed(error: anyhow::Error) -> Self {
+        Self { stop: Stop::Error, error: Some(error), ..Self::default() }
+    }
 }
 
 /// How a turn ended: the model's last words, and what the user has to be told beside them.
@@ -102,12 +149,26 @@ struct Ending {
     notes: Vec<String>,
 }
 
+impl Ending {
+    fn by_code(stop: Stop, notes: Vec<String>) -> Self {
+        Self { message: Message::new(Role::Assistant, ""), stop, notes }
+    }
+}
+
+/// How a turn has begun.
+enum Opening<'a> {
+    Guide(Guide<'a>),
+    /// Code has done all of it.
+    Ended(Ending),
+}
+
 impl Agent {
     /// Every message is committed before the next thing happens, and the turn always ends on an answer.
     pub fn turn(&self, session: &mut Session, ask: &Ask, channel: &mut dyn Channel) -> Turn {
         let mut turn = Turn::default();
+        let ask = &self.understood(ask, &mut turn);
         let ending = self.work(session, ask, &mut turn, channel);
-        if let Err(error) = ending.and_then(|ending| self.close(session, ending, &mut turn, channel)) {
+        if let Err(error) = ending.and_then(|ending| self.close(session, ask, ending, &mut turn, channel)) {
             // The first error is the one to report, and the next turn mends what this cannot.
             drop(self.mend(session));
             (turn.stop, turn.error) = (Stop::Error, Some(error));
@@ -118,15 +179,12 @@ impl Agent {
 
     fn work(&self, session: &mut Session, ask: &Ask, turn: &mut Turn, channel: &mut dyn Channel) -> Result<Ending> {
         self.mend(session)?;
-        self.desk.gate.begin_turn()?;
-        self.desk.quoted().clear();
-        self.model.begin(ask.provider.as_deref(), &mut |event| channel.show(event))?;
-        let mut guide = match &ask.allowed {
-            Some(held) => self.carry_on(session, held, ask, turn, channel)?,
-            None => self.open(session, ask, turn, channel)?,
+        let mut guide = match self.begin(session, ask, turn, channel)? {
+            Opening::Guide(guide) => guide,
+            Opening::Ended(ending) => return Ok(ending),
         };
         if let Some(answer) = guide.answer()? {
-            return Ok(Ending { message: Message::new(Role::Assistant, ""), stop: Stop::Done, notes: vec![answer] });
+            return Ok(Ending::by_code(Stop::Done, vec![answer]));
         }
         let mut tokens_left = self.budget.max_tokens;
         let stopped = |message: Message, stop, phrase: &str, values: Value| {
@@ -138,7 +196,7 @@ impl Agent {
         };
         let silence = || Message::new(Role::Assistant, "");
         for step in 0..=self.budget.max_steps {
-            if let Some(values) = self.hold(session, ask, &guide, turn)? {
+            if let Some(values) = self.hold(session, ask, guide.plan(), turn)? {
                 return stopped(silence(), Stop::Held, "stopped_held", values);
             }
             if step == self.budget.max_steps {
@@ -147,6 +205,7 @@ impl Agent {
             let offer = guide.offer(&turn.steps)?;
             let request = Request {
                 offer,
+                tools: turn.remote.iter().filter(|_| !self.is_guided()).map(|tool| tool.spec().clone()).collect(),
                 max_tokens: tokens_left,
                 temperature: ask.temperature,
                 cancel: ask.cancel.clone(),
@@ -169,6 +228,7 @@ impl Agent {
                     );
                 }
                 _ if reply.message.calls.is_empty() && !reply.broken_call => {
+                    turn.is_partial = guide.is_partial();
                     let mut notes = guide.notes(&reply.message.content, &turn.steps)?;
                     let (citations, stray) = self.cite(&ask.text, &reply.message.content, &self.desk.quoted())?;
                     notes.extend(stray);
@@ -191,41 +251,22 @@ impl Agent {
         stopped(silence(), Stop::Budget, "stopped_steps", json!({ "steps": self.budget.max_steps }))
     }
 
-    /// Stores the user's message with what code attaches to it, and what it tells.
-    fn open<'a>(
-        &'a self,
+    /// Stores the answer, with whatever the user has to know beside what the model said.
+    fn close(
+        &self,
         session: &mut Session,
-        ask: &'a Ask,
+        ask: &Ask,
+        ending: Ending,
         turn: &mut Turn,
         channel: &mut dyn Channel,
-    ) -> Result<Guide<'a>> {
-        let mut attached = Vec::new();
-        let sink = &mut |event| {
-            if let Event::Attached(names) = &event {
-                attached.clone_from(names);
-            }
-            channel.show(event);
-        };
-        let (guide, message) = match Guide::open(self, session, ask, sink) {
-            // Routing is the first thing that the local model does in a turn.
-            Err(error) if self.is_guided() && error.is::<guide::Unrouted>() => {
-                self.model.fall_back(error, sink).and_then(|()| Guide::open(self, session, ask, sink))?
-            }
-            opened => opened?,
-        };
-        self.store.append(session, message)?;
-        turn.unsaved = self.listen(session, &guide.told, &ask.cancel, sink)?;
-        (!attached.is_empty()).then(|| self.record_attached(session, &attached)).transpose()?;
-        Ok(guide)
-    }
-
-    /// Stores the answer, with whatever the user has to know beside what the model said.
-    fn close(&self, session: &mut Session, ending: Ending, turn: &mut Turn, channel: &mut dyn Channel) -> Result<()> {
+    ) -> Result<()> {
         let Ending { mut message, stop, notes } = ending;
         let failed = |step: &Step| {
             self.prompts.phrase("failed", json!({ "call": describe(&step.call), "cause": watch::cause(step) }))
         };
-        let failures = watch::failures(&turn.steps, &self.tools).map(failed).collect::<Result<Vec<_>>>()?;
+        // A skill's own ending says which step failed.
+        let steps = if turn.skill.as_ref().is_some_and(|run| run.is_direct) { &[] } else { &turn.steps[..] };
+        let failures = watch::failures(steps, &self.tools).map(failed).collect::<Result<Vec<_>>>()?;
         for note in failures.into_iter().chain(notes).chain(turn.unsaved.clone()) {
             let added = if message.content.is_empty() { note } else { format!("\n\n{note}") };
             message.content += &added;
@@ -235,7 +276,7 @@ impl Agent {
         (turn.answer, turn.citations, turn.stop) = (message.content.clone(), message.citations.clone(), stop);
         self.store.append(session, message)?;
         // The answer is safe by now, so this is no failure of the turn.
-        if let Err(error) = self.look_back(session, &turn.steps) {
+        if let Err(error) = self.look_back(session, &turn.steps).and_then(|()| self.keep_episode(session, ask, turn)) {
             channel.show(Event::Notice(format!("Memory could not take note of this turn: {error:#}")));
         }
         Ok(())

@@ -6,7 +6,6 @@ use serde_json::json;
 
 use super::{Agent, Ask};
 use crate::context::Aside;
-use crate::extract::{Document, Section};
 use crate::library::{self, Evidence, Quote, Support};
 use crate::protocol::{Cancel, Citation, Event, Sink};
 use crate::search::{speech, words};
@@ -58,12 +57,6 @@ impl Agent {
             citations,
             (!stray.is_empty()).then(|| self.prompts.phrase("stray", json!({ "words": stray }))).transpose()?,
         ))
-    }
-
-    /// The result of the `summarize` tool.
-    pub(super) fn summary(&self, text: String, cancel: &Cancel, sink: Sink) -> Result<String> {
-        let document = Document { sections: vec![Section { text, ..Section::default() }], ..Document::default() };
-        Ok(library::summarize(&library::passages(&document, ""), self.on_documents(cancel), sink)?.summary)
     }
 
     fn finding(&self, question: String, evidence: &Evidence, cancel: &Cancel) -> Result<Finding> {

@@ -16,7 +16,7 @@ pub fn is_looping(steps: &[Step]) -> bool {
 
 /// What a call works on: its path or its command.
 pub fn subject(call: &ToolCall) -> Option<&str> {
-    ["path", "from", "command", "url"].iter().find_map(|key| call.arguments[key].as_str())
+    ["path", "from", "command", "url", "goal", "name"].iter().find_map(|key| call.arguments[key].as_str())
 }
 
 /// A call in a few words.

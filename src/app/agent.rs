@@ -17,6 +17,7 @@ use crate::protocol::{Model, Sink};
 use crate::router::{Loader, Router};
 use crate::sandbox::Workspace;
 use crate::secrets::Mask;
+use crate::skills::Skills;
 use crate::tools::{self, Desk};
 
 impl App {
@@ -36,19 +37,26 @@ impl App {
             router.named = Some(provider.to_owned());
             return Ok((format!("@{provider}"), router));
         }
+        if self.loads_on_demand {
+            router.loader = Some(self.loader(name)?);
+            return Ok((name.unwrap_or_default().to_owned(), router));
+        }
         // With a fallback, it has to be known now whether the model loads.
         let behind = self.loads_behind && self.config.fallback.providers.is_empty();
         let start = if behind { Engine::start_behind } else { Engine::start };
         match self.choose(name, sink).and_then(|(name, launch)| Ok((name, start(launch)?))) {
-            Ok((name, engine)) => return Ok((name, Router::local(Box::new(engine)))),
+            Ok((name, engine)) => return Ok((name, Router::local(Arc::new(engine)))),
             Err(error) if self.config.fallback.providers.is_empty() => return Err(error),
             Err(error) => router.load_error = Some(error).into(),
         }
+        router.loader = Some(self.loader(name)?);
+        Ok((name.unwrap_or_default().to_owned(), router))
+    }
+
+    fn loader(&self, name: Option<&str>) -> Result<Loader> {
         let (mut app, name) = (self.reopen()?, name.map(String::from));
         app.config = self.config.clone();
-        let label = name.clone().unwrap_or_default();
-        router.loader = Some(Box::new(move |sink| Ok(Box::new(Engine::start(app.choose(name.as_deref(), sink)?.1)?))));
-        Ok((label, router))
+        Ok(Arc::new(move |sink| Ok(Arc::new(Engine::start(app.choose(name.as_deref(), sink)?.1)?))))
     }
 
     /// An agent whose workspace is the current folder, and the name of its model.
@@ -57,7 +65,12 @@ impl App {
         let (workspace, (name, mut model)) = (self.workspace()?, self.router(name, sink)?);
         let mut memory = self.records(sink)?;
         let has_documents = config.library.enabled && memory.store.has_documents()?;
-        let embedder = (config.memory.enabled || has_documents).then(|| self.any_embedder(false, sink)).flatten();
+        let is_searched = (config.memory.enabled || has_documents) && !self.loads_on_demand;
+        let embedder = if is_searched { self.any_embedder(false, sink) } else { self.any_embedder(false, &mut drop) };
+        let skills = Skills {
+            embedder: embedder.clone().map(|embedder| embedder as _),
+            ..self.bare_skills(memory.store.clone())?
+        };
         memory.embedder = embedder.clone().filter(|_| config.memory.enabled).map(|embedder| embedder as _);
         let reranker = self.reranker(false, &mut |event| {
             if has_documents {
@@ -85,12 +98,16 @@ impl App {
             timeout: Duration::ZERO,
             mask: Mask::default(),
             profile: self.paths.profile.clone(),
+            tool_settings: config.tools.clone(),
+            skills,
+            mcp: Arc::default(),
+            standing: Default::default(),
         };
         self.configure(&mut agent)?;
         Ok((agent, name))
     }
 
-    pub(super) fn mask(&self) -> Mask {
+    pub fn mask(&self) -> Mask {
         Mask::new(self.config.keys().iter().filter_map(|key| key.read().ok()))
     }
 
@@ -114,6 +131,8 @@ impl App {
         let is_guided = agent.model.guided() || !agent.model.has_local() && agent.model.loader.is_some();
         agent.tools = tools::enabled(&agent.desk, &config.tools, is_guided);
         agent.tools.retain(|tool| config.library.enabled || tool.spec().name != "library_search");
+        (agent.tool_settings, agent.skills.settings) = (config.tools.clone(), config.skills.clone());
+        agent.mcp = Arc::new(self.servers(workspace, &agent.mcp)?);
         (agent.checkpoints, agent.mask) = (self.checkpoints(workspace), self.mask());
         (agent.compression, agent.budget) = (config.compression.clone(), config.agent.clone());
         agent.summariser = config.compression.model.clone().map(|name| self.summariser(name)).transpose()?;
@@ -125,9 +144,9 @@ impl App {
         let mut app = self.reopen()?;
         // It only ever works in its side context.
         (app.config.engine.context, app.config.engine.draft_model) = (Some(256), None);
-        Ok(Box::new(move |sink| {
+        Ok(Arc::new(move |sink| {
             let model = app.shelf.pull(&name, &Machine::detect()?, sink)?;
-            Ok(Box::new(Engine::start(app.choose(Some(&model.name), &mut drop)?.1)?))
+            Ok(Arc::new(Engine::start(app.choose(Some(&model.name), &mut drop)?.1)?))
         }))
     }
 }

@@ -76,6 +76,10 @@ impl App {
                     .with_context(|| format!("Cannot write {}", path.display()))?;
             }
         }
+        let skills = self.skills(false, &mut drop)?.shelf()?.skills;
+        for skill in skills.iter().filter(|skill| !skill.is_built_in() && redactor.finds(&skill.text)) {
+            sink(Event::Notice(format!("{} has it too, and is left for you to change.", skill.path.display())));
+        }
         // A snapshot does not say which text it holds.
         if erased != Erased::default() {
             engine::forget_all(&self.paths.snapshots())?;

@@ -3,6 +3,7 @@
 mod agent;
 mod library;
 mod memory;
+mod skills;
 mod trust;
 
 use anyhow::{Context, Result, ensure};
@@ -25,6 +26,8 @@ pub struct App {
     offline: bool,
     /// Whether an agent may be handed over while its model is still loading.
     pub loads_behind: bool,
+    /// Whether its model is loaded only once something needs it.
+    pub loads_on_demand: bool,
 }
 
 impl App {
@@ -38,7 +41,7 @@ impl App {
             catalogue: Catalogue::built_in()?,
             hub: Hub::from_env(Net(config.network.clone())),
         };
-        Ok(Self { paths, config, shelf, offline, loads_behind: false })
+        Ok(Self { paths, config, shelf, offline, loads_behind: false, loads_on_demand: false })
     }
 
     /// The same profile, with its settings as they now are on disk.

@@ -58,7 +58,7 @@ fn piped_input(screen: &mut Screen) -> Result<Option<String>> {
     Ok(Some(text).filter(|text| !text.trim().is_empty()))
 }
 
-type Answered = Result<(Agent, Session, Turn, Cancel)>;
+pub type Answered = Result<(Agent, Session, Turn, Cancel)>;
 
 pub fn answer(mut app: App, options: &Options, screen: &mut Screen) -> Answered {
     options.overrides.apply(&mut app);
@@ -85,6 +85,7 @@ pub fn carry_on(mut app: App, id: &str, screen: &mut Screen) -> Answered {
     app.config.approvals.mode = held.mode;
     let named = held.provider.as_ref().map(|name| format!("@{name}"));
     let own = Some(session.model.as_str()).filter(|name| !name.is_empty() && !name.starts_with('@'));
+    app.loads_on_demand = !crate::agent::needs_model(&held);
     let (agent, _) = app.agent(named.as_deref().or(own), &mut |event| screen.show(event))?;
     let _claim = app.claim(&agent.store, &mut session)?;
     let ask = Ask { text: held.request.clone(), allowed: Some(held), cancel: on_interrupt()?, ..Ask::default() };
@@ -96,14 +97,18 @@ pub fn run(answer: impl FnOnce(&mut Screen) -> Answered, json: bool, started: In
     let streams = !json && std::io::stdout().is_terminal();
     let mut screen = Screen::new(streams);
     // The agent is kept until the answer is out, since dropping it waits for its state to be saved.
-    let (agent, mut session, turn) = match answer(&mut screen) {
+    let (agent, mut session, mut turn) = match answer(&mut screen) {
         Ok((agent, session, turn, cancel)) => (Some((agent, cancel)), Some(session), turn),
-        Err(error) => (None, None, Turn { stop: Stop::Error, error: Some(error), ..Turn::default() }),
+        Err(error) => (None, None, Turn::failed(error)),
     };
     let spent = provider::totals(&turn.spent);
     spent.iter().for_each(|spent| screen.show(Event::Notice(provider::bill(spent))));
     drop(screen);
-    turn.error.iter().for_each(report);
+    // A skill's failure is its answer.
+    if turn.stop == Stop::Error && turn.error.is_none() && turn.skill.is_some() {
+        turn.error = Some(anyhow::anyhow!(std::mem::take(&mut turn.answer)));
+    }
+    turn.error.iter().filter(|_| !streams || turn.skill.is_none()).for_each(report);
     let first = turn.usage.first().copied().unwrap_or_default();
     let total = |part: fn(&Usage) -> Duration| turn.usage.iter().map(part).sum::<Duration>().as_millis();
     let call = |step: &Step| json!({ "name": step.call.name, "arguments": step.call.arguments, "outcome": step.outcome, "result": step.result });
@@ -125,13 +130,19 @@ pub fn run(answer: impl FnOnce(&mut Screen) -> Answered, json: bool, started: In
             "decode_ms": total(|usage| usage.decode),
         },
     });
+    value["skill"] = json!(turn.followed);
+    if let Some(run) = &turn.skill {
+        (value["skill"], value["output"]) = (json!(run.name), json!(run.output));
+    }
     if let Some(error) = &turn.error {
         value["error"] = format!("{error:#}").into();
     }
-    let text = [turn.answer].into_iter().chain(turn.citations.iter().map(source_line)).collect::<Vec<_>>().join("\n");
+    let text =
+        [turn.answer.clone()].into_iter().chain(turn.citations.iter().map(source_line)).collect::<Vec<_>>().join("\n");
     Output { json: value, text: if streams { String::new() } else { text } }.print(json);
     if let (Some((agent, cancel)), Some(session)) = (&agent, &mut session) {
         let mut screen = Screen::new(false);
+        agent.learn(session, &turn, cancel, &mut screen).unwrap_or_else(|error| report(&error));
         agent.reflect(session, false, cancel, &mut |event| screen.show(event)).unwrap_or_else(|error| report(&error));
     }
     ExitCode::from(match turn.stop {

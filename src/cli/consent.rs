@@ -24,6 +24,14 @@ fn describe(effect: &Effect) -> String {
         Effect::Remove(path) => heading(format!("Delete {}", name(path))),
         Effect::Read(path) => heading(format!("Read {}", name(path))),
         Effect::Fetch { url, .. } => heading(format!("Fetch {}", printable(url))),
+        Effect::Linger => heading("Leave it running".into()),
+        Effect::Call { tool, arguments, .. } => {
+            format!("{}\n{}", heading(format!("Call {tool}")), printable(arguments))
+        }
+        Effect::Skill { name, before, after } => {
+            let title = heading(format!("{} the skill {name}", if before.is_some() { "Change" } else { "Activate" }));
+            format!("{title}\n{}", diff(before.as_deref().unwrap_or(""), after)).trim_end().to_owned()
+        }
         Effect::Note { before, after } => {
             format!("{}\n{}", heading("Change the notes".into()), diff(before.as_deref().unwrap_or(""), after))
                 .trim_end()
@@ -98,6 +106,20 @@ pub fn ask(proposal: &Proposal) -> Option<Consent> {
         _ => (Consent::No, "no"),
     };
     term.write_line(word).ok().map(|()| consent)
+}
+
+/// A line from the user, for which a number picks a choice. `None` if there is no terminal to ask on.
+pub fn inquire(question: &str, choices: &[String]) -> Option<String> {
+    let term = Some(Term::stderr()).filter(Term::is_term)?;
+    term.write_line(&style(printable(question)).for_stderr().yellow().to_string()).ok()?;
+    (1..)
+        .zip(choices)
+        .try_for_each(|(number, choice)| term.write_line(&format!("  {number}. {}", printable(choice))))
+        .ok()?;
+    term.write_str("? ").ok()?;
+    let line = term.read_line().ok().filter(|line| !line.trim().is_empty())?;
+    let picked = line.trim().parse::<usize>().ok().and_then(|number| choices.get(number.checked_sub(1)?));
+    Some(picked.map_or(line.trim(), String::as_str).to_owned())
 }
 
 #[cfg(test)]

@@ -9,12 +9,14 @@ mod consent;
 mod honcho;
 mod library;
 mod markdown;
+mod mcp;
 mod memory;
 mod model;
 mod provider;
 mod research;
 mod screen;
 mod session;
+mod skill;
 
 use std::io::{Read, Write};
 use std::process::ExitCode;
@@ -82,6 +84,12 @@ enum Command {
     Library(library::Command),
     /// Write a cited report from the library
     Research(research::Options),
+    /// Add, run, test and improve skills
+    #[command(subcommand)]
+    Skill(skill::Command),
+    /// Use other programs' tools, and offer them Hestia's
+    #[command(subcommand)]
+    Mcp(mcp::Command),
     /// The child process that reads a document
     #[command(hide = true)]
     Extract { format: crate::extract::Format, path: std::path::PathBuf, out: std::path::PathBuf },
@@ -241,6 +249,14 @@ fn dispatch(cli: Cli, started: Instant) -> Result<ExitCode> {
         Command::Approvals(approvals::Command::Allow { id }) => {
             return Ok(ask::run(|screen| ask::carry_on(app()?, &id, screen), cli.json, started));
         }
+        Command::Skill(skill::Command::Run(options)) => {
+            return Ok(ask::run(|screen| skill::start(app()?, &options, screen), cli.json, started));
+        }
+        Command::Skill(command) => return skill::run(app()?, command, cli.json),
+        Command::Mcp(mcp::Command::Serve) => {
+            return crate::mcp::serve(app()?.offered(&mut |event| screen.show(event))?).map(|()| ExitCode::SUCCESS);
+        }
+        Command::Mcp(command) => mcp::run(&app()?, command, &mut screen)?,
         Command::Library(command) => library::run(&app()?, command, &mut screen)?,
         Command::Research(options) => research::run(app()?, options, &mut screen)?,
         Command::Extract { format, path, out } => {

@@ -142,6 +142,11 @@ impl Channel for Screen {
         self.settle();
         consent::ask(proposal)
     }
+
+    fn ask(&mut self, question: &str, choices: &[String]) -> Option<String> {
+        self.settle();
+        consent::inquire(question, choices)
+    }
 }
 
 impl Drop for Screen {

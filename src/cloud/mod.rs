@@ -23,6 +23,7 @@ const ATTEMPTS: u32 = 3;
 /// A provider that asks for a longer wait counts as failed.
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
+#[derive(Clone)]
 pub struct Provider {
     pub name: String,
     pub settings: config::Provider,

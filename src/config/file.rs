@@ -78,10 +78,17 @@ pub fn edit(path: &Path, change: impl FnOnce(&mut DocumentMut) -> Result<()>) ->
         anyhow!("{} needs correcting. {}", path.display(), fault(&text, error.span(), error.message()))
     })?;
     change(&mut document)?;
+    replace(path, document.to_string().as_bytes())
+}
+
+/// Writes a whole file for its owner alone, so that it is never seen half written.
+pub fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
+    let folder = path.parent().context("The file has no folder")?;
+    private_folder(folder)?;
     // A file that is a link into a dotfiles folder stays a link.
     let target = path.canonicalize().unwrap_or_else(|_| path.to_owned());
     let mut file = tempfile::NamedTempFile::new_in(target.parent().unwrap_or(folder))?;
-    file.write_all(document.to_string().as_bytes()).with_context(|| format!("Cannot write {}", path.display()))?;
+    file.write_all(bytes).with_context(|| format!("Cannot write {}", path.display()))?;
     file.persist(target)?;
     Ok(())
 }

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-pub use file::{edit, read, set, set_all};
+pub use file::{edit, read, replace, set, set_all};
 pub use paths::{Paths, expand_home, private_file, private_folder, real_path};
 pub use trust::{
     ApprovalMode, Approvals, Fallback, KeySource, Network, Provider, ProviderKind, SearchEngine, Undo, Web,
@@ -30,6 +30,7 @@ pub struct Config {
     pub memory: Memory,
     pub library: Library,
     pub web: Web,
+    pub skills: Skills,
     pub compression: Compression,
     pub engine: Engine,
     pub sampling: Sampling,
@@ -64,6 +65,21 @@ pub struct Library {
 impl Default for Library {
     fn default() -> Self {
         Self { enabled: true, collection: None, rerank: true, timeout_seconds: 120 }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Skills {
+    /// Whether requests are routed to them.
+    pub enabled: bool,
+    pub learn: bool,
+    pub threshold: f64,
+}
+
+impl Default for Skills {
+    fn default() -> Self {
+        Self { enabled: true, learn: true, threshold: 0.32 }
     }
 }
 
@@ -302,6 +318,7 @@ impl Config {
             ("memory.nudge_interval", Some(self.memory.nudge_interval as f64), 1.0, 1e6),
             ("memory.memory_char_limit", Some(self.memory.memory_char_limit as f64), 100.0, 1e6),
             ("memory.user_char_limit", Some(self.memory.user_char_limit as f64), 100.0, 1e6),
+            ("skills.threshold", Some(self.skills.threshold), 0.0, 1.0),
             ("compression.threshold", Some(self.compression.threshold), 0.05, 1.0),
             ("engine.context", whole(engine.context), 256.0, 16_777_216.0),
             ("engine.threads", whole(engine.threads), 1.0, 512.0),

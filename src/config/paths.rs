@@ -58,6 +58,14 @@ impl Paths {
         self.profile.join("rules.toml")
     }
 
+    pub fn skills(&self) -> PathBuf {
+        self.own().join("skills")
+    }
+
+    pub fn mcp(&self) -> PathBuf {
+        self.profile.join("mcp.json")
+    }
+
     /// Where pages from the web are kept.
     pub fn saved_pages(&self) -> PathBuf {
         self.own().join("library")
@@ -76,6 +84,7 @@ impl Paths {
             self.memories(),
             self.config(),
             self.rules(),
+            self.mcp(),
             self.profile.join("SOUL.md"),
         ];
         for path in known.into_iter().chain(files) {

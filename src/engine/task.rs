@@ -86,7 +86,8 @@ impl<'a> Intake<'a> {
         let messages = defuse(dialect::for_template(name, messages, &request.tools));
         let is_free = !request.offer.must_call && request.offer.form.is_none() && request.offer.schema.is_none();
         let thinking = self.launch.thinking_tokens > 0 && name != DialectName::Guided && is_free;
-        self.template.render(&messages, &defuse(dialect::tools_for_template(name, &request.tools)), thinking)
+        let listed = &request.tools[..request.tools.len().saturating_sub(request.unlisted)];
+        self.template.render(&messages, &defuse(dialect::tools_for_template(name, listed)), thinking)
     }
 
     /// The tokens that any prompt starts with if it starts with the first `count` messages.

@@ -182,7 +182,7 @@ pub fn read(path: &Path, format: Format, time: Duration, cancel: &Cancel) -> Res
         network: is_free,
         ..Access::default()
     };
-    match sandbox::run(&script, folder.path(), &Permit { access, time, cancel: cancel.clone() })?.1 {
+    match sandbox::run(&script, folder.path(), &Permit { access, time, cancel: cancel.clone(), whole: true })?.1 {
         Ending::Exited(Some(0)) => serde_json::from_slice::<Result<_, String>>(&std::fs::read(out)?)
             .context("its text was cut off")?
             .map_err(|cause| anyhow!(cause)),

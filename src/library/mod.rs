@@ -22,7 +22,7 @@ pub use cite::{Quote, cite};
 pub use evidence::{Evidence, Support};
 pub use ingest::{Failed, NO_DOCUMENT, Report, passages};
 pub use search::Hit;
-pub use summary::summarize;
+pub use summary::{Summary, summarize};
 
 pub struct Library {
     pub store: Arc<Store>,

@@ -2,6 +2,7 @@
 
 mod fetch;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -51,6 +52,20 @@ impl Net {
             .redirect(redirects);
         // Offline, a proxy would be one more host.
         if self.0.offline || is_loopback(url) { builder.no_proxy() } else { builder }
+    }
+
+    /// For a library that makes its own requests to `url`. No redirect is followed, since the headers may hold a key.
+    pub fn session(&self, url: &str, headers: &BTreeMap<String, String>) -> Result<reqwest::Client> {
+        let (url, mut all) = (self.check(url)?, reqwest::header::HeaderMap::new());
+        for (name, value) in headers {
+            let invalid = || format!("the header {name} is not valid");
+            all.insert(
+                name.parse::<reqwest::header::HeaderName>().with_context(invalid)?,
+                value.parse().with_context(invalid)?,
+            );
+        }
+        let builder = reqwest::Client::builder().default_headers(all).redirect(Policy::none());
+        Ok(if self.0.offline || is_loopback(&url) { builder.no_proxy() } else { builder }.build()?)
     }
 
     pub fn get(&self, url: &str, token: Option<&str>, from_byte: u64) -> Result<Response> {

@@ -16,7 +16,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use crate::config::{ApprovalMode, Config, KeySource, Network, Paths, real_path};
-use crate::protocol::{Channel, Consent, Effect, Proposal, Risk};
+use crate::protocol::{Access, Channel, Consent, Effect, Proposal, Risk};
 use crate::secrets;
 
 pub use rules::{Operation, Rule, Rules, Ruling};
@@ -35,6 +35,8 @@ pub struct Settings {
     /// Hestia's own folder, and the files and variables that hold its keys.
     own: Vec<PathBuf>,
     own_variables: Vec<String>,
+    /// The one part of that folder which may be read.
+    skills: Option<PathBuf>,
     /// The places of the user's keys and logins.
     private: Vec<PathBuf>,
 }
@@ -49,7 +51,7 @@ impl Settings {
             }
         }
         // Settings may be links into a dotfiles folder.
-        own.extend([paths.config(), paths.rules()].into_iter().filter(|path| path.is_symlink()));
+        own.extend([paths.config(), paths.rules(), paths.mcp()].into_iter().filter(|path| path.is_symlink()));
         let real = |places: Vec<PathBuf>| {
             let places = places.into_iter().filter_map(|place| real_path(&place).ok());
             // A workspace that the user has chosen inside such a place is not kept from them.
@@ -71,8 +73,23 @@ impl Settings {
             rules: Rules(paths.rules()),
             own: real(own),
             own_variables,
+            skills: real_path(&paths.skills()).ok(),
             private: real(secrets::places()),
         })
+    }
+
+    /// How a program that the user has set up is confined: it may write in the workspace and in `places`.
+    pub fn for_server(&self, places: Vec<PathBuf>) -> Access {
+        let writable: Vec<_> = places.into_iter().chain([self.workspace.clone()]).collect();
+        let can_hide = |place: &&PathBuf| place.exists() && !writable.iter().any(|folder| place.starts_with(folder));
+        Access {
+            hidden: self.own.iter().chain(&self.private).filter(can_hide).cloned().collect(),
+            withheld: self.own_variables.clone(),
+            network: !self.network.offline,
+            unconfined: self.no_sandbox.is_some(),
+            writable,
+            ..Access::default()
+        }
     }
 
     fn is_secret(&self, path: &Path) -> bool {
@@ -109,6 +126,8 @@ pub struct Case<'a> {
     pub tainted: bool,
     /// All that the user has written in the session.
     pub said: Vec<&'a str>,
+    /// The hosts that are written into the user's own skill, which is making the call.
+    pub hosts: &'a [String],
     /// The details of an action that the user has allowed from the queue.
     pub allowed: Option<&'a [String]>,
 }
@@ -118,7 +137,8 @@ impl Case<'_> {
     fn names(&self, host: &str) -> bool {
         let mut words =
             self.said.iter().flat_map(|text| text.split(|c: char| !c.is_alphanumeric() && !".-_".contains(c)));
-        words.any(|word| word.trim_end_matches('.').eq_ignore_ascii_case(host))
+        self.hosts.iter().any(|own| own == host)
+            || words.any(|word| word.trim_end_matches('.').eq_ignore_ascii_case(host))
     }
 }
 
@@ -211,7 +231,9 @@ impl Gate {
         for finding in asked.filter(|finding| finding.risk >= least || touches(Ruling::Ask, finding).is_some()) {
             let can_last = touches(Ruling::Ask, finding).is_none() && finding.can_be_ruled(case);
             let allowing = rules.iter().filter(|rule| rule.action == Ruling::Allow);
+            let written = matches!(&finding.subject, Subject::Host(host) if case.hosts.contains(host));
             match allowing.chain(&granted).find(|rule| can_last && rule.covers(finding, settings)) {
+                _ if can_last && written => used.push("the host is written into the skill".to_owned()),
                 Some(rule) => used.push(rule.to_string()),
                 None => {
                     lasting &= can_last;

@@ -134,6 +134,18 @@ impl Survey {
                 Effect::Copy { to, .. } => survey.change(to, Change::Replace, None),
                 Effect::Remove(path) => survey.change(path, Change::Delete, None),
                 Effect::Fetch { url, chosen } => survey.fetch(url, *chosen),
+                Effect::Skill { .. } => survey.raise(Risk::High, "changes how later requests are carried out"),
+                Effect::Linger if survey.opaque || !survey.changed.is_empty() => {
+                    survey.raise(Risk::High, "keeps running, so undo cannot cover what it changes");
+                }
+                Effect::Linger => {}
+                Effect::Call { tool, url, risk, .. } => {
+                    url.iter().for_each(|url| survey.fetch(url, false));
+                    (survey.runs, survey.opaque) = (url.is_none(), url.is_none() && *risk > Risk::Low);
+                    let remark = if *risk == Risk::High { ", which may destroy or send something" } else { "" };
+                    let subject = Subject::Command(tool.clone());
+                    survey.add(*risk, Operation::Run, subject, &format!("calls {tool}{remark}"));
+                }
                 Effect::Note { .. } => survey.raise(Risk::High, "changes the notes that every later session reads"),
                 Effect::Run(command, opinion) => {
                     survey.runs = true;
@@ -233,10 +245,11 @@ impl Survey {
             return;
         }
         let real = real_path(path).unwrap_or_else(|_| path.to_owned());
-        if self.settings.own.iter().any(|own| real.starts_with(own)) {
+        let is_skill = self.settings.skills.as_ref().is_some_and(|skills| real.starts_with(skills));
+        if !is_skill && self.settings.own.iter().any(|own| real.starts_with(own)) {
             return self.forbid_own("reads Hestia's own files");
         }
-        let is_secret = self.settings.is_secret(&real) || secrets::is_named_as_one(path) && !real.is_dir();
+        let is_secret = !is_skill && self.settings.is_secret(&real) || secrets::is_named_as_one(path) && !real.is_dir();
         self.revealed.push(real.clone());
         let (risk, reason) = if is_secret { (Risk::High, "reads secrets in") } else { (Risk::Low, "reads") };
         self.add_files(
@@ -309,6 +322,7 @@ impl Survey {
             |place: &PathBuf| self.opaque && self.access.writable.iter().any(|folder| place.starts_with(folder));
         let (exposed, hidden): (Vec<_>, Vec<_>) = hidden.partition(is_exposed);
         (self.access.hidden, self.access.withheld) = (hidden, own_variables);
+        self.access.shown = self.settings.skills.iter().filter(|skills| skills.exists()).cloned().collect();
         if let Some(place) = exposed.last().filter(|_| !self.access.unconfined) {
             self.raise(Risk::High, &format!("may write around {}, so the sandbox cannot hide that", place.display()));
         }
@@ -332,6 +346,17 @@ impl Survey {
         let whole = named.iter().chain(self.runs.then_some(&self.settings.workspace)).cloned().collect();
         let taken = take(whole).or_else(|error| if self.runs && !self.opaque { take(named) } else { Err(error) });
         taken.map_err(|error| self.raise(Risk::High, &format!("cannot be undone, because {error:#}"))).ok()
+    }
+
+    /// Whether it reaches beyond the workspace, so that a copy of that cannot stand in for the real thing.
+    pub fn reaches_out(&self) -> bool {
+        let Access { network, unconfined, credentials, writable, .. } = &self.access;
+        *network
+            || *unconfined
+            || *credentials
+            || writable.iter().any(|place| !place.starts_with(&self.settings.workspace))
+            || self.shows_secrets()
+            || self.findings.iter().any(|finding| finding.operation == Operation::Network)
     }
 
     /// Whether what it is asked for is to read a secret.

@@ -36,13 +36,15 @@ const BUILT_IN: &[(&str, &str)] = built_in!(
     "questions.j2",
     "finding.j2",
     "picker.toml",
-    "needle.j2"
+    "needle.j2",
+    "skills.toml"
 );
 
 /// The template for a model file that has none of its own.
 pub const CHATML: &str = include_str!("../../prompts/chatml.j2");
 
 /// The files of `prompts/`, each replaced by the one of the same name in the profile, if any.
+#[derive(Clone)]
 pub struct Prompts {
     files: HashMap<&'static str, String>,
     phrases: HashMap<String, String>,

@@ -37,10 +37,25 @@ pub enum Effect {
     Remove(PathBuf),
     /// A shell command, with the model's own opinion of it.
     Run(String, Risk),
+    /// The command before it goes on after its call has ended.
+    Linger,
+    /// A call to a tool of an MCP server, which is at `url` or else is a program.
+    Call {
+        tool: String,
+        arguments: String,
+        url: Option<String>,
+        risk: Risk,
+    },
     /// A request to a web address, which the model has `chosen` or else the settings have.
     Fetch {
         url: String,
         chosen: bool,
+    },
+    /// A skill's file as it is, and as it would be.
+    Skill {
+        name: String,
+        before: Option<String>,
+        after: String,
     },
     /// A change to the notes that the user's own words do not support.
     Note {
@@ -63,6 +78,8 @@ pub struct Access {
     pub writable: Vec<PathBuf>,
     /// What cannot be read. All else can.
     pub hidden: Vec<PathBuf>,
+    /// What can be read within that.
+    pub shown: Vec<PathBuf>,
     /// Whether it gets the environment variables that hold secrets, but for those that are `withheld`.
     pub credentials: bool,
     pub withheld: Vec<String>,
@@ -79,6 +96,8 @@ pub struct Permit {
     pub access: Access,
     pub time: Duration,
     pub cancel: Cancel,
+    /// Whether the result is for code, and so is to be whole and without remarks.
+    pub whole: bool,
 }
 
 /// An action as a person is asked about it.

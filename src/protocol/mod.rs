@@ -134,7 +134,7 @@ impl Message {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ToolSpec {
     pub name: String,
     pub description: String,
@@ -203,6 +203,8 @@ pub struct Request {
     /// Whether it runs in the side context, and so leaves the conversation's cache alone.
     pub aside: bool,
     pub tools: Vec<ToolSpec>,
+    /// How many of the last tools the conversation itself describes. They stay out of the cached prefix.
+    pub unlisted: usize,
     pub offer: Offer,
     pub max_tokens: usize,
     pub temperature: Option<f32>,
@@ -373,4 +375,8 @@ pub trait Channel {
     fn show(&mut self, event: Event);
     /// The person's decision, or `None` if nobody is there to ask.
     fn approve(&mut self, proposal: &Proposal) -> Option<Consent>;
+    /// The person's answer to a question, or `None` if nobody is there to ask.
+    fn ask(&mut self, _question: &str, _choices: &[String]) -> Option<String> {
+        None
+    }
 }

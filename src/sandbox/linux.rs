@@ -62,6 +62,7 @@ fn around(path: &Path, hidden: &[PathBuf], found: &mut Vec<PathBuf>) {
 fn file_rules(access: &Access) -> Result<OwnedFd> {
     let (write, mut readable) = (AccessFs::from_write(ABI::V3), Vec::new());
     around(Path::new("/"), &access.hidden, &mut readable);
+    readable.extend(access.shown.iter().cloned());
     let rules = Ruleset::default()
         .handle_access(write | AccessFs::ReadFile)?
         .scope(Scope::Signal)?

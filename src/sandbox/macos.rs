@@ -23,7 +23,8 @@ pub fn confined(script: &str, access: &Access) -> Result<Command> {
     let mut command = Command::new("/usr/bin/sandbox-exec");
     let writable = access.writable.iter().map(|path| ("allow file-write*", path));
     let hidden = access.hidden.iter().map(|path| ("deny file-read-data file-write*", path));
-    for (index, (rule, path)) in writable.chain(hidden).filter(|_| !access.unconfined).enumerate() {
+    let shown = access.shown.iter().map(|path| ("allow file-read-data", path));
+    for (index, (rule, path)) in writable.chain(hidden).chain(shown).filter(|_| !access.unconfined).enumerate() {
         // As a parameter, a folder's name is never read as part of the profile.
         profile.push(format!("({rule} (subpath (param \"P{index}\")))"));
         let mut parameter = OsString::from(format!("P{index}="));

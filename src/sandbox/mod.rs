@@ -14,7 +14,7 @@ use linux::confined;
 #[cfg(target_os = "macos")]
 use macos::confined;
 
-pub use process::{Ending, quote, run, unavailable};
+pub use process::{Ending, Printed, command, end_group, quote, run, run_with, unavailable};
 pub use workspace::Workspace;
 
 #[cfg(not(any(target_os = "linux", target_os = "macos")))]

@@ -28,6 +28,11 @@ impl Workspace {
         Ok(Self { root, home: real_path(home)? })
     }
 
+    /// Another folder, of the same profile.
+    pub fn elsewhere(&self, root: &Path) -> Result<Self> {
+        Self::new(root, &self.home)
+    }
+
     pub fn root(&self) -> &Path {
         &self.root
     }

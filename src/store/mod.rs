@@ -1,11 +1,13 @@
 //! A profile's SQLite database.
 
+mod episodes;
 mod erase;
 mod hindsight;
 mod index;
 mod library;
 mod profiles;
 mod sessions;
+mod skills;
 #[cfg(test)]
 mod tests;
 mod trust;
@@ -21,12 +23,14 @@ use rusqlite::{Connection, Params, Row, Transaction, TransactionBehavior};
 
 use crate::protocol::{Event, Sink};
 
+pub use episodes::{Episode, Kept, KeptFiles, Taped};
 pub use erase::Erased;
 pub use hindsight::Review;
 pub use index::{Entry, searchable};
 pub use library::{Filed, Filing, Passage, Source};
 pub use profiles::{Profile, Subject};
 pub use sessions::{Compression, Session, Summary};
+pub use skills::{SkillState, Use, Version, VersionStatus};
 pub use trust::{Audited, Held};
 pub use vectors::Vector;
 pub use work::{Job, Pin, PinKind};
@@ -34,8 +38,12 @@ pub use work::{Job, Pin, PinKind};
 const NOT_SAVED: &str = "Cannot save to the database. If the disk is full, free some space; what was saved is safe";
 
 /// Step N takes the database from version N to N + 1. Released steps never change.
-const MIGRATIONS: &[&str] =
-    &[include_str!("migrations/1.sql"), include_str!("migrations/2.sql"), include_str!("migrations/3.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("migrations/1.sql"),
+    include_str!("migrations/2.sql"),
+    include_str!("migrations/3.sql"),
+    include_str!("migrations/4.sql"),
+];
 
 /// File systems without the shared memory that a write-ahead log needs.
 const SHARED_FILE_SYSTEMS: &[&str] =
@@ -67,6 +75,13 @@ impl Store {
             format!("Cannot open {}. Check the free disk space; if the file is damaged, move it aside", path.display())
         })?;
         Ok(Self { db: Mutex::new(db), user: user.to_owned() })
+    }
+
+    /// One that is gone with its last handle.
+    pub fn in_memory() -> Result<Self> {
+        let db = Connection::open_in_memory()?;
+        MIGRATIONS.iter().try_for_each(|sql| db.execute_batch(sql))?;
+        Ok(Self { db: Mutex::new(db), user: String::new() })
     }
 
     fn db(&self) -> std::sync::MutexGuard<'_, Connection> {

@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::processes::Processes;
 use super::text_file::TextFile;
 use crate::config::{self, private_folder};
 use crate::extract::{self, Format};
@@ -15,6 +16,7 @@ use crate::library::{Library, Quote};
 use crate::memory::Memory;
 use crate::policy::Gate;
 use crate::sandbox::Workspace;
+use crate::store::Store;
 use crate::{search, text};
 
 const SAVED: &str = "saved:";
@@ -33,14 +35,31 @@ pub struct Desk {
     pub web: config::Web,
     pub saved: PathBuf,
     pub gate: Gate,
+    pub processes: Processes,
     /// The most that one result puts before the model.
     pub result_bytes: usize,
 }
 
 impl Desk {
     pub fn new(workspace: Workspace, memory: Memory, library: Library, saved: PathBuf, result_bytes: usize) -> Self {
-        let (quoted, extracted, web, gate) = Default::default();
-        Self { workspace, memory, library, quoted, extracted, web, saved, gate, result_bytes }
+        let (quoted, extracted, web, gate, processes) = Default::default();
+        Self { workspace, memory, library, quoted, extracted, web, saved, gate, processes, result_bytes }
+    }
+
+    /// A desk on a throwaway folder, with no memory or library. Nothing there needs consent.
+    pub fn elsewhere(&self, root: &Path, scratch: &Path) -> Result<Self> {
+        let (store, workspace) = (std::sync::Arc::new(Store::in_memory()?), self.workspace.elsewhere(root)?);
+        let memory =
+            Memory::new(store.clone(), scratch.into(), config::Memory { enabled: false, ..Default::default() }, None);
+        let mut settings = self.gate.settings();
+        (settings.workspace, settings.mode) = (workspace.root().to_owned(), config::ApprovalMode::Off);
+        let library = Library::new(store, self.library.timeout);
+        let desk = Self {
+            web: self.web.clone(),
+            ..Self::new(workspace, memory, library, scratch.join("saved"), self.result_bytes)
+        };
+        desk.gate.configure(settings);
+        Ok(desk)
     }
 
     pub fn quoted(&self) -> MutexGuard<'_, Vec<Quote>> {

@@ -83,6 +83,15 @@ pub struct Summarize {
     /// A file or a saved: name
     path: Option<String>,
     text: Option<String>,
+    #[serde(rename = "format")]
+    _format: Option<Format>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Format {
+    Paragraph,
+    BulletPoints,
 }
 
 /// It gives the text, which the agent has its model summarise.

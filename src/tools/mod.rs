@@ -1,5 +1,6 @@
 //! The tools. Each is a typed argument struct; its doc comments are what the model reads.
 
+mod asking;
 mod calculate;
 mod desk;
 mod documents;
@@ -8,6 +9,7 @@ mod files;
 mod grounding;
 mod lines;
 mod memory;
+mod processes;
 mod query;
 mod read;
 mod rewrites;
@@ -30,9 +32,10 @@ use serde_json::{Value, json};
 use crate::config;
 use crate::protocol::{Action, CallShape, Effect, Scene, Tool, ToolSpec};
 
+pub use asking::{Clarify, Delegate, UseSkill};
 pub use desk::{Desk, forget_saved};
 pub use table::Table;
-pub use terminal::is_script;
+pub use terminal::{interpreter, is_script};
 
 /// The tools that read or write what Hestia knows of the user.
 pub const MEMORY_TOOLS: [&str; 2] = ["memory", "recall"];
@@ -162,16 +165,22 @@ const TOOLSETS: &[(&str, bool, &[Entry])] = {
         ("library", true, &[entry::<documents::LibrarySearch>()]),
         ("texts", true, &[entry::<documents::Summarize>(), entry::<documents::Diff>(), entry::<documents::XmlParse>()]),
         ("web", true, &[entry::<web::WebFetch>(), entry::<web::HttpGet>(), entry::<web::WebSearch>()]),
-        ("terminal", true, &[entry::<terminal::Terminal>()]),
+        (
+            "terminal",
+            true,
+            &[entry::<terminal::Terminal>(), entry::<terminal::Python>(), entry::<processes::Process>()],
+        ),
+        ("agent", true, &[entry::<Clarify>(), entry::<Delegate>(), entry::<UseSkill>()]),
+        // Its tools are those of the servers.
+        ("mcp", true, &[]),
     ]
 };
 
 /// Refuses settings that name a toolset or a tool which does not exist.
 pub fn check(settings: &config::Tools) -> Result<()> {
     let sets: Vec<_> = TOOLSETS.iter().map(|set| set.0).collect();
-    let tools: Vec<_> = TOOLSETS.iter().flat_map(|set| set.2).map(|tool| tool.0).collect();
-    for (key, given, known) in [("toolsets", &settings.toolsets, sets), ("allow", &settings.allow, tools)] {
-        for name in given.iter().flatten() {
+    for (key, given, known) in [("toolsets", &settings.toolsets, sets), ("allow", &settings.allow, names())] {
+        for name in given.iter().flatten().filter(|name| key != "allow" || !name.starts_with("mcp_")) {
             ensure!(known.contains(&name.as_str()), "tools.{key} has {name:?}. Choose from {}.", known.join(", "));
         }
     }
@@ -191,6 +200,11 @@ pub fn enabled(desk: &Arc<Desk>, settings: &config::Tools, guided: bool) -> Vec<
         .filter(|(name, _)| has(&settings.allow, name).unwrap_or(true))
         .map(|(_, make)| make(desk))
         .collect()
+}
+
+/// The name of every built-in tool.
+pub fn names() -> Vec<&'static str> {
+    TOOLSETS.iter().flat_map(|set| set.2).map(|tool| tool.0).collect()
 }
 
 /// An action that changes nothing.

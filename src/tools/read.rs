@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::grounding::{any_text, one_of, only};
 use super::{Arguments, Desk, reading};
-use crate::protocol::{Action, Scene};
+use crate::protocol::{Action, Permit, Scene};
 use crate::search::{self, words};
 use crate::text;
 
@@ -35,12 +35,14 @@ impl Arguments for ReadFile {
     const READ_ONLY: bool = true;
 
     fn plan(self, desk: &Arc<Desk>) -> Result<Action> {
-        reading(desk, move |desk| {
+        let desk = desk.clone();
+        let run = move |permit: &Permit| {
             let whole = if self.source == Some(true) { desk.read(&self.path) } else { desk.readable(&self.path) }?;
-            let (path, room) = (&self.path, desk.result_bytes - FOOTER_BYTES);
+            let is_all = permit.whole && self.about.is_none();
+            let (path, room) = (&self.path, if is_all { usize::MAX } else { desk.result_bytes - FOOTER_BYTES });
             let (first, total) = (self.from_line.unwrap_or(1), whole.lines().count());
             if whole.trim().is_empty() {
-                return Ok(format!("{path} is empty."));
+                return Ok(if permit.whole { whole } else { format!("{path} is empty.") });
             }
             ensure!(first <= total, "{path} has only {total} lines");
             let rest = &whole[whole.split_inclusive('\n').take(first - 1).map(str::len).sum()..];
@@ -61,7 +63,8 @@ impl Arguments for ReadFile {
                     text::head(rest, room)
                 ),
             })
-        })
+        };
+        Ok(Action { effects: Vec::new(), run: Box::new(run) })
     }
 
     fn ground(_: &Desk, scene: &Scene) -> Vec<Value> {
@@ -126,7 +129,7 @@ impl Arguments for SearchFiles {
 
     fn plan(self, desk: &Arc<Desk>) -> Result<Action> {
         let desk = desk.clone();
-        let run = move |permit: &crate::protocol::Permit| {
+        let run = move |permit: &Permit| {
             let compile = |pattern: &str| RegexBuilder::new(pattern).case_insensitive(true).build();
             let (literal, regex) = (compile(&regex::escape(&self.pattern))?, compile(&self.pattern).ok());
             let name = self.path.unwrap_or_else(|| ".".into());

@@ -1,8 +1,10 @@
 //! Shell commands, in the sandbox.
 
+use std::io::{Seek, Write};
+use std::process::Stdio;
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -10,7 +12,7 @@ use serde_json::{Value, json};
 use super::grounding::{matching, only};
 use super::{Arguments, Desk};
 use crate::protocol::{Action, Effect, Permit, Risk, Scene};
-use crate::sandbox::{self, Ending, quote};
+use crate::sandbox::{self, Ending, Printed, quote};
 use crate::search::words;
 
 const INTERPRETERS: [(&str, &str); 5] =
@@ -23,9 +25,67 @@ pub struct Terminal {
     command: String,
     /// "high" if you think that the user should be asked first
     risk: Option<Risk>,
+    /// Leave it running
+    #[serde(default)]
+    background: bool,
 }
 
-fn interpreter(name: &str) -> Option<&'static str> {
+/// Run Python code in the workspace, and give what it prints.
+#[derive(Deserialize, JsonSchema)]
+pub struct Python {
+    #[schemars(length(min = 1))]
+    code: String,
+    /// JSON, which the code gets as `input`
+    input: Option<String>,
+}
+
+pub(super) fn cause(ending: &Ending, permit: &Permit) -> String {
+    match ending {
+        Ending::Exited(Some(code)) => format!("exit status {code}"),
+        Ending::Exited(None) => "ended by a signal".to_owned(),
+        Ending::TimedOut => format!("stopped after {} s (tools.timeout_seconds)", permit.time.as_secs()),
+        Ending::TooMuchOutput => "stopped for printing too much".to_owned(),
+        Ending::Cancelled => "stopped by the user".to_owned(),
+    }
+}
+
+fn execute(command: &str, desk: &Desk, permit: &Permit, input: Stdio) -> Result<String> {
+    let (printed, root) = (Printed::default(), desk.workspace.root());
+    let (ending, output) = (sandbox::run_with(command, root, permit, input, &printed)?, printed.text());
+    ensure!(printed.is_whole() || !permit.whole, "it printed over 1 MB; have it write to a file, and read that");
+    match (ending, output.trim_end()) {
+        (Ending::Exited(Some(0)), "") if !permit.whole => Ok("The command printed nothing.".to_owned()),
+        (Ending::Exited(Some(0)), output) => Ok(output.to_owned()),
+        // Full paths in a traceback cost tokens and say nothing.
+        (ending, output) => {
+            bail!("{}\n{}", cause(&ending, permit), output.replace(&format!("{}/", root.display()), ""))
+        }
+    }
+}
+
+impl Arguments for Python {
+    const NAME: &str = "python";
+
+    fn plan(self, desk: &Arc<Desk>) -> Result<Action> {
+        let opening =
+            if self.input.is_some() { "import json, sys; input = inputs = json.load(sys.stdin)\n" } else { "" };
+        let (desk, command) = (desk.clone(), format!("python3 -c {}", quote(&format!("{opening}{}", self.code))));
+        let effects = vec![Effect::Run(command.clone(), Risk::Low)];
+        let run = move |permit: &Permit| {
+            let mut input = tempfile::tempfile()?;
+            input.write_all(self.input.unwrap_or_default().as_bytes())?;
+            input.rewind()?;
+            execute(&command, &desk, permit, input.into())
+        };
+        Ok(Action { effects, run: Box::new(run) })
+    }
+
+    fn ground(_: &Desk, _: &Scene) -> Vec<Value> {
+        vec![json!({ "code": matching(r"(?s:.*)print\((?s:.*)") })]
+    }
+}
+
+pub fn interpreter(name: &str) -> Option<&'static str> {
     INTERPRETERS.iter().find(|(ending, _)| name.ends_with(ending)).map(|(_, program)| *program)
 }
 
@@ -37,21 +97,12 @@ impl Arguments for Terminal {
     const NAME: &str = "terminal";
 
     fn plan(self, desk: &Arc<Desk>) -> Result<Action> {
-        let (desk, effects) = (desk.clone(), vec![Effect::Run(self.command.clone(), self.risk.unwrap_or_default())]);
-        let run = move |permit: &Permit| {
-            let (output, ending) = sandbox::run(&self.command, desk.workspace.root(), permit)?;
-            let output = output.trim_end();
-            let cause = match ending {
-                Ending::Exited(Some(0)) if output.is_empty() => return Ok("The command printed nothing.".to_owned()),
-                Ending::Exited(Some(0)) => return Ok(output.to_owned()),
-                Ending::Exited(Some(code)) => format!("exit status {code}"),
-                Ending::Exited(None) => "ended by a signal".to_owned(),
-                Ending::TimedOut => format!("stopped after {} s (tools.timeout_seconds)", permit.time.as_secs()),
-                Ending::TooMuchOutput => "stopped for printing too much".to_owned(),
-                Ending::Cancelled => "stopped by the user".to_owned(),
-            };
-            // Full paths in a traceback cost tokens and say nothing.
-            bail!("{cause}\n{}", output.replace(&format!("{}/", desk.workspace.root().display()), ""))
+        let (desk, command) = (desk.clone(), self.command);
+        let mut effects = vec![Effect::Run(command.clone(), self.risk.unwrap_or_default())];
+        effects.extend(self.background.then_some(Effect::Linger));
+        let run = move |permit: &Permit| match self.background {
+            true => desk.processes.start(command, desk.workspace.root(), permit),
+            false => execute(&command, &desk, permit, Stdio::null()),
         };
         Ok(Action { effects, run: Box::new(run) })
     }
@@ -88,6 +139,6 @@ impl Arguments for Terminal {
             (None, None) if scene.new_paths.iter().any(|path| is_script(path)) => return Vec::new(),
             (None, None) => matching(r"\S[^\n]*"),
         };
-        vec![json!({ "command": command })]
+        vec![json!({ "command": command, "background": words::says(request, "background").then(|| only(true)) })]
     }
 }

@@ -144,7 +144,8 @@ impl<'a> Clues<'a> {
         let has_file = !self.named.files.is_empty() || self.piped.is_some();
         match route.label.as_str() {
             "diff" if self.named.files.len() < 2 => 0.0,
-            "recall" | "forget" | "plan" | "web"
+            "python" if self.agent.tool("python").is_none() => 0.0,
+            "recall" | "forget" | "plan" | "web" | "process"
                 if self.has_path() || self.agent.tool(&route.tools.concat()).is_none() =>
             {
                 0.0
@@ -216,7 +217,7 @@ impl<'a> Clues<'a> {
         let is_likely = changes || self.personal || self.guess.by_name || 2 * self.guess.covers > self.terms.len();
         let files = match () {
             () if !self.named.files.is_empty() || self.piped.is_some() => &self.named.files[..],
-            () if only(&["recall", "forget", "plan", "web", "fetch"]) => &[],
+            () if only(&["recall", "forget", "plan", "web", "fetch", "process"]) => &[],
             () if !changes
                 && self
                     .remembered
@@ -288,8 +289,9 @@ impl Brief {
         }
         let routed = clues.route(router, ask, sink)?;
         let files = clues.files(&routed.iter().map(|(_, route)| route).collect::<Vec<_>>());
-        let is_chat =
-            routed.iter().all(|(_, route)| route.is_any(&["chat", "recall", "forget", "plan", "web", "fetch"]));
+        let is_chat = routed
+            .iter()
+            .all(|(_, route)| route.is_any(&["chat", "recall", "forget", "plan", "web", "fetch", "process"]));
         let unread = if clues.is_strong() || is_chat { 0 } else { clues.guess.unread };
         let is_theirs = !clues.said_before && (clues.personal || clues.guess.by_name && !files.is_empty());
         let means_files = !is_chat && (clues.has_path() || clues.points_back && !clues.has_payload || is_theirs);

@@ -21,7 +21,7 @@ use crate::search::speech::{self, Told};
 use crate::search::{self, words};
 use crate::store::Session;
 use crate::text::{count, is_cjk, one_line};
-use crate::tools::is_script;
+use crate::tools::{Desk, is_script};
 use attach::{Extent, Shown};
 use brief::Brief;
 use route::{Router, Shows};
@@ -50,6 +50,8 @@ pub struct Guide<'a> {
     stages: Stages,
     /// Calls that the model may make of its own accord, once, before it answers.
     optional: Vec<CallShape>,
+    /// Calls to a skill's scripts, of which one is made first.
+    scripts: Vec<CallShape>,
     /// The phrase with which the answer has to begin.
     opening: Option<&'static str>,
     /// Whether a change that is not made is worth telling the user of.
@@ -77,7 +79,34 @@ pub fn warm(agent: &Agent, cancel: &Cancel) -> Result<()> {
     Ok(())
 }
 
+/// The files that a request names: those that exist, and those that do not.
+pub fn named_files(desk: &Desk, text: &str) -> (Vec<String>, Vec<String>) {
+    let named = look::named(desk, &desk.workspace.list(desk.workspace.root()).files, text);
+    (named.files, named.missing)
+}
+
+/// How many things a request asks for, and whether it is only a question.
+pub fn reading(agent: &Agent, text: &str) -> Result<(usize, bool)> {
+    let router = Router::load(&agent.prompts)?;
+    let joints = [", ", " and ", " then ", "; ", ". "].iter().filter(|joint| text.contains(**joint)).count();
+    Ok((router.parts(text).len().max(1 + joints.min(1)), router.only_asks(words::instruction_and_payload(text).0)))
+}
+
 impl<'a> Guide<'a> {
+    /// Takes up a skill's instructions, which may answer what the workspace does not.
+    pub fn follow(&mut self, calls: Vec<CallShape>, message: &mut Message) {
+        if self.opening.take_if(|opening| *opening == "unknown").is_some() || self.support == Some(Support::Lacking) {
+            (message.attached, self.support, self.form) = (String::new(), None, None);
+        }
+        if !calls.is_empty() && !self.stages.changes() && self.agent.tool("terminal").is_some() {
+            (self.stages, self.scripts, self.opening) = (Stages::default(), calls, None);
+        }
+    }
+
+    pub fn is_partial(&self) -> bool {
+        self.stages.failed || !self.stages.unmade.is_empty()
+    }
+
     /// What is yet to be done, from the call in hand on.
     pub fn plan(&self) -> Value {
         json!(self.stages.waiting)
@@ -92,6 +121,7 @@ impl<'a> Guide<'a> {
             told: Told::default(),
             stages,
             optional: Vec::new(),
+            scripts: Vec::new(),
             opening: None,
             means_files,
             form: None,
@@ -317,7 +347,7 @@ impl<'a> Guide<'a> {
         if !self.agent.is_guided() {
             return Ok(Offer::default());
         }
-        let calls = self.stages.next(self.agent, steps);
+        let calls = [std::mem::take(&mut self.scripts), self.stages.next(self.agent, steps)].concat();
         if !calls.is_empty() {
             return Ok(Offer { calls: Some(calls), must_call: true, ..Offer::default() });
         }
@@ -346,7 +376,12 @@ impl<'a> Guide<'a> {
                 && whole_part.parse::<i64>().is_ok()
                 && !answer.replace(',', "").contains(whole_part)
         };
-        let figure = figure(steps).filter(is_left_out).map(|result| Ok(result.to_owned()));
+        // After several calls, a small model says that it has counted, and not what came of it.
+        let is_unsaid =
+            |result: &&str| crate::skills::figure(result).is_some_and(|number| !words::has_word(answer, number));
+        let last =
+            steps.get(steps.len().max(2) - 1..).and_then(figure).filter(|_| self.agent.is_guided()).filter(is_unsaid);
+        let figure = figure(steps).filter(is_left_out).or(last).map(|result| Ok(result.to_owned()));
         let note = |request: &String| self.agent.prompts.phrase("unmade", json!({ "request": one_line(request, 100) }));
         let unrun = self.unrun.iter().map(|name| self.agent.prompts.phrase("unrun", json!({ "name": name })));
         let is_unsourced = self.support.is_some_and(|support| support != Support::Found) && steps.is_empty();

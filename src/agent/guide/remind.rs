@@ -20,7 +20,7 @@ const UNKNOWN: f32 = 0.6;
 /// The memories that bear on a message. A failure costs only them.
 pub fn bearing(agent: &Agent, context: &[Message], ask: &Ask, sink: Sink) -> Bearing {
     let memory = &agent.desk.memory;
-    if !memory.settings.enabled || !agent.model.takes_memory() || speech::told(&ask.text).only {
+    if !memory.settings.enabled || !agent.is_own() || !agent.model.takes_memory() || speech::told(&ask.text).only {
         return Bearing::default();
     }
     let (workspace, in_view) =

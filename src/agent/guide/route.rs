@@ -127,7 +127,7 @@ impl Router {
     }
 
     /// Whether `text` only asks something, or forbids it.
-    fn only_asks(&self, text: &str) -> bool {
+    pub fn only_asks(&self, text: &str) -> bool {
         let is_order = self.route.iter().any(|route| route.changes && route.is_ordered(text));
         let asks = stretches(text).iter().any(|(_, stretch)| {
             opens_with(stretch, words::list("question")) || opens_with(stretch, words::list("forbidding"))

@@ -76,6 +76,10 @@ impl Stages {
         Self { waiting, ..Self::default() }
     }
 
+    pub fn changes(&self) -> bool {
+        self.waiting.iter().any(|stage| stage.changes)
+    }
+
     /// Whether the turn begins with a call.
     pub fn acts(&self, agent: &Agent) -> bool {
         self.waiting.front().is_some_and(|stage| !stage.shapes(agent, &[]).is_empty())

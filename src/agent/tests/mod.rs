@@ -1,14 +1,15 @@
 //! The agent with a scripted model.
 
 mod compression;
+mod delegation;
 mod guided;
+mod learning;
 mod memory;
+mod skills;
 mod trust;
 mod turns;
 
-use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::rc::Rc;
 
 use super::*;
 use crate::protocol::{Consent, Model, Outcome, PromptTooLong, Proposal, Question, Reply, Sink};
@@ -24,9 +25,24 @@ struct Script {
     verdict: &'static str,
     window: Option<usize>,
     fails_at_forms: bool,
+    /// Whether a request for labelled lines gets the next reply, as any other does.
+    leaves_forms: bool,
 }
 
-impl Model for Rc<RefCell<Script>> {
+#[derive(Default)]
+struct Scripted(parking_lot::RwLock<Script>);
+
+impl Scripted {
+    fn borrow(&self) -> parking_lot::RwLockReadGuard<'_, Script> {
+        self.0.read_recursive()
+    }
+
+    fn borrow_mut(&self) -> parking_lot::RwLockWriteGuard<'_, Script> {
+        self.0.write()
+    }
+}
+
+impl Model for Scripted {
     fn guided(&self) -> bool {
         self.borrow().favourite.is_some()
     }
@@ -43,7 +59,10 @@ impl Model for Rc<RefCell<Script>> {
         let (tokens, window) = (crate::context::tokens(self, &request.messages), self.window());
         anyhow::ensure!(tokens < window, PromptTooLong { tokens, window, room: window });
         let mut script = self.borrow_mut();
-        if let Some(form) = request.offer.form.as_ref().filter(|form| form.contains(": ")) {
+        if request.offer.form.as_ref().is_some_and(|form| form.starts_with("Name: ")) {
+            return Ok(says("Name: the job\nDescription: Do the job."));
+        }
+        if let Some(form) = request.offer.form.as_ref().filter(|form| form.contains(": ") && !script.leaves_forms) {
             anyhow::ensure!(!script.fails_at_forms, "out of order");
             let labels = form.split(r"}\n").map(|field| field.split(':').next().unwrap());
             return Ok(says(&labels.map(|label| format!("{label}: some {label}\n")).collect::<String>()));
@@ -97,7 +116,7 @@ fn calls(calls: &[(&str, Value)]) -> Reply {
 
 struct Rig {
     folder: Folder,
-    script: Rc<RefCell<Script>>,
+    script: Arc<Scripted>,
     agent: Agent,
     session: Session,
     person: Person,
@@ -105,10 +124,11 @@ struct Rig {
 
 impl Rig {
     fn new(files: &[(&str, &str)], favourite: Option<&'static str>) -> Self {
-        let (folder, script) = (Folder::new(files), Rc::new(RefCell::new(Script { favourite, ..Script::default() })));
+        let (folder, script) =
+            (Folder::new(files), Arc::new(Scripted(Script { favourite, ..Script::default() }.into())));
         let home = folder.root.path().join("home");
         let agent = Agent {
-            model: Box::new(Router::local(Box::new(script.clone()))),
+            model: Box::new(Router::local(script.clone())),
             tools: crate::tools::enabled(&folder.desk, &config::Tools::default(), favourite.is_some()),
             desk: folder.desk.clone(),
             prompts: Prompts::load(&home).unwrap(),
@@ -124,6 +144,10 @@ impl Rig {
                 max_bytes: 1_000_000,
             },
             mask: Mask::default(),
+            tool_settings: config::Tools::default(),
+            skills: crate::testing::app(&home).skills(false, &mut drop).unwrap(),
+            mcp: Arc::default(),
+            standing: Standing::Own,
             profile: home,
         };
         let session = Session::begin(String::new(), String::new(), String::new());
@@ -131,7 +155,8 @@ impl Rig {
     }
 
     fn turn(&mut self, text: &str, replies: impl IntoIterator<Item = Reply>) -> Turn {
-        self.script.replace(Script { replies: replies.into_iter().collect(), seen: Vec::new(), ..self.script.take() });
+        self.script.borrow_mut().replies = replies.into_iter().collect();
+        self.script.borrow_mut().seen.clear();
         self.agent.turn(&mut self.session, &Ask { text: text.into(), ..Ask::default() }, &mut self.person)
     }
 

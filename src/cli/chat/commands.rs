@@ -13,7 +13,7 @@ use crate::protocol::{Channel, Model};
 use crate::store::{Pin, PinKind, Session};
 use crate::text::{self, count};
 
-pub const COMMANDS: [(&str, &str); 13] = [
+pub const COMMANDS: [(&str, &str); 14] = [
     ("/help", "Show this list"),
     ("/new", "Start a new session"),
     ("/resume", "List sessions, or with an id, go on with one"),
@@ -23,6 +23,7 @@ pub const COMMANDS: [(&str, &str); 13] = [
     ("/pin", "List the pins, or with a text, pin a decision"),
     ("/unpin", "Remove the pins that hold a text"),
     ("/memory", "Show the notes"),
+    ("/skills", "List the skills; /NAME runs one"),
     ("/retry", "Answer the last message again"),
     ("/undo", "Take back the last turn's changes to files"),
     ("/escalate", "Have a provider answer the last message, or a new one"),
@@ -43,7 +44,11 @@ const RETRY_TEMPERATURE: f64 = 0.7;
 /// A command and its argument. A line that starts with a path is a message.
 pub fn parse(line: &str) -> Option<(&str, &str)> {
     let (command, argument) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
-    command.strip_prefix('/')?.chars().all(char::is_alphabetic).then_some((command, argument.trim()))
+    command
+        .strip_prefix('/')?
+        .chars()
+        .all(|c| c.is_alphanumeric() || "_-".contains(c))
+        .then_some((command, argument.trim()))
 }
 
 fn print(text: String) {
@@ -89,6 +94,7 @@ impl Chat {
             ("/compress", _) => self.compress()?,
             ("/pin" | "/unpin", text) => self.pin(text, command == "/pin")?,
             ("/memory", _) => print(memory::show(&self.agent()?.desk.memory)?.text),
+            ("/skills", _) => print(crate::cli::skill::list(&self.agent()?.skills)?.text),
             ("/retry", _) => self.retry()?,
             _ => match text::closest(command, COMMANDS.map(|(name, _)| name)) {
                 Some(near) => bail!("There is no command {command}. Did you mean {near}?"),

@@ -13,6 +13,9 @@ use reedline::{
 };
 
 use super::commands::COMMANDS;
+use crate::skills::Skills;
+use crate::store::SkillState;
+use crate::text::{one_line, printable};
 use crate::tools::Desk;
 
 const HISTORY_LINES: usize = 2000;
@@ -23,7 +26,7 @@ const MENU: &str = "completions";
 pub struct Editor(Option<Reedline>);
 
 impl Editor {
-    pub fn new(path: PathBuf, desk: Arc<Desk>) -> Result<Self> {
+    pub fn new(path: PathBuf, desk: Arc<Desk>, skills: Skills) -> Result<Self> {
         if !std::io::stdin().is_terminal() || !std::io::stdout().is_terminal() {
             return Ok(Self(None));
         }
@@ -40,7 +43,7 @@ impl Editor {
         keys.add_binding(KeyModifiers::ALT, KeyCode::Enter, ReedlineEvent::Edit(vec![EditCommand::InsertNewline]));
         let editor = Reedline::create()
             .with_history(Box::new(history))
-            .with_completer(Box::new(Completions(desk)))
+            .with_completer(Box::new(Completions(desk, skills)))
             .with_menu(ReedlineMenu::EngineCompleter(Box::new(
                 ColumnarMenu::default().with_name(MENU).with_marker("› "),
             )))
@@ -110,7 +113,7 @@ impl Prompt for Plain {
     }
 }
 
-struct Completions(Arc<Desk>);
+struct Completions(Arc<Desk>, Skills);
 
 impl Completer for Completions {
     fn complete(&mut self, line: &str, position: usize) -> CompletionResult {
@@ -133,8 +136,18 @@ impl Completer for Completions {
                 files.filter(fits).take(MAX_SUGGESTIONS).map(|name| suggest(format!("@{name}"), None)).collect()
             }
             None => {
-                let commands = COMMANDS.iter().filter(|(name, _)| span.start == 0 && name.starts_with(word));
-                commands.map(|(name, what)| suggest(name.to_string(), Some(what.to_string()))).collect()
+                let skills = self
+                    .1
+                    .shelf()
+                    .unwrap_or_default()
+                    .skills
+                    .into_iter()
+                    .filter(|skill| skill.state == SkillState::Active);
+                let skills =
+                    skills.map(|skill| (format!("/{}", skill.name), printable(&one_line(&skill.description, 60))));
+                let all = COMMANDS.iter().map(|(name, what)| (name.to_string(), what.to_string())).chain(skills);
+                let fitting = all.filter(|(name, _)| span.start == 0 && name.starts_with(word)).take(MAX_SUGGESTIONS);
+                fitting.map(|(name, what)| suggest(name, Some(what))).collect()
             }
         };
         CompletionResult::fresh(suggestions)

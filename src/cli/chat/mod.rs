@@ -59,7 +59,7 @@ pub fn run(mut app: App, options: &Options) -> Result<ExitCode> {
     let (agent, model) = app.agent(name, &mut |event| screen.show(event))?;
     app.loads_behind = false;
     screen.settle();
-    let mut editor = Editor::new(app.paths.typed(), agent.desk.clone())?;
+    let mut editor = Editor::new(app.paths.typed(), agent.desk.clone(), agent.skills.clone())?;
     let session = app.new_session(&agent, &model, &mut |event| screen.show(event))?;
     let mut chat = Chat {
         app,
@@ -77,9 +77,9 @@ pub fn run(mut app: App, options: &Options) -> Result<ExitCode> {
         let done = match commands::parse(line.trim()) {
             Some(("/quit" | "/exit", _)) => break,
             _ if let Err(error) = chat.reload() => Err(error),
-            Some((command, argument)) => chat.command(command, argument),
+            Some((command, argument)) if !chat.is_skill(command) => chat.command(command, argument),
             None if line.trim().is_empty() => Ok(()),
-            None => chat.say(Ask { text: line.trim().to_owned(), ..Ask::default() }),
+            _ => chat.say(Ask { text: line.trim().to_owned(), ..Ask::default() }),
         };
         chat.screen.settle();
         done.unwrap_or_else(|error| report(&error));
@@ -94,6 +94,11 @@ pub fn run(mut app: App, options: &Options) -> Result<ExitCode> {
 impl Chat {
     fn agent(&self) -> Result<&Agent> {
         self.agent.as_ref().context(NO_MODEL)
+    }
+
+    fn is_skill(&self, command: &str) -> bool {
+        commands::COMMANDS.iter().all(|(own, _)| *own != command)
+            && self.agent.as_ref().is_some_and(|agent| agent.skills.has(&command[1..]))
     }
 
     fn notice(&mut self, text: String) {
@@ -149,6 +154,9 @@ impl Chat {
         let _claim = self.app.claim(&agent.store, &mut self.session)?;
         self.screen.busy("");
         let turn = agent.turn(&mut self.session, &Ask { cancel: self.cancel.clone(), ..ask }, &mut self.screen);
+        self.screen.settle();
+        let learned = agent.learn(&self.session, &turn, &self.cancel, &mut self.screen);
+        learned.err().filter(|error| !error.is::<Cancelled>()).iter().for_each(report);
         provider::totals(&turn.spent).iter().for_each(|spent| self.notice(provider::bill(spent)));
         if turn.spent.is_empty() && turn.usage.iter().any(|usage| usage.prompt_tokens > 0) {
             self.usage = turn.usage.into_iter().filter(|usage| usage.prompt_tokens > 0).collect();

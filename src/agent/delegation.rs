@@ -1,0 +1,189 @@
+//! Sub-agents: each has a fresh context and a thread, and they share the loaded model and the parent's gate.
+
+use std::sync::mpsc::{Sender, channel};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use super::calls::Scope;
+use super::gate::Failure;
+use super::{Agent, Ask, Standing, Stop, Turn, describe};
+use crate::config;
+use crate::protocol::{
+    Channel, Consent, Effect, Event, Message, Offer, Outcome, Proposal, Request, Risk, ToolCall, Usage,
+};
+use crate::search::words;
+use crate::store::Session;
+use crate::text::{one_line, random_id};
+use crate::tools::Delegate;
+
+const AT_ONCE: usize = 3;
+/// What no sub-agent has: it cannot delegate, ask the user or touch memory.
+const WITHHELD: [&str; 7] = ["delegate_task", "clarify", "skill", "memory", "recall", "todo", "process"];
+
+/// What a sub-agent sends to the thread that has the user.
+enum Relayed {
+    Notice(String),
+    Question(Vec<Effect>, Risk, [Vec<String>; 2], Sender<Option<Consent>>),
+}
+
+struct Relay(usize, Sender<Relayed>);
+
+impl Channel for Relay {
+    fn show(&mut self, event: Event) {
+        let line = match event {
+            Event::CallEnded(step) => {
+                format!("{} ({})", describe(&step.call), json!(step.outcome).as_str().unwrap_or_default())
+            }
+            Event::Notice(text) => text,
+            _ => return,
+        };
+        drop(self.1.send(Relayed::Notice(format!("Sub-agent {}: {line}", self.0))));
+    }
+
+    fn approve(&mut self, Proposal { effects, risk, details, rules }: &Proposal) -> Option<Consent> {
+        let (sender, answer) = channel();
+        self.1.send(Relayed::Question(effects.to_vec(), *risk, [details.clone(), rules.clone()], sender)).ok()?;
+        answer.recv().ok().flatten()
+    }
+}
+
+/// The calls for a request that opens by asking for sub-agents. Each line or part between semicolons is a task.
+pub fn asked_for(request: &str) -> Option<Vec<ToolCall>> {
+    let opening = regex::Regex::new(
+        r"(?is)^(?:[^:\n]{0,60}?\b(?:delegate|sub-?\s?agents?)\b[^:\n]{0,40}(?::\s|\n)|[^:\n]{0,30}?\bsub-?\s?agents?,? (?:to )?|delegate )(.+)",
+    );
+    let tasks = opening.ok()?.captures(request)?.get(1)?.as_str();
+    let call =
+        |goal: &str| ToolCall { id: random_id(9), name: "delegate_task".into(), arguments: json!({ "goal": goal }) };
+    let goals = tasks
+        .split(['\n', ';'])
+        .map(|goal| goal.trim().trim_start_matches(['-', '*', ' ']))
+        .filter(|goal| !goal.is_empty());
+    Some(goals.map(call).collect::<Vec<_>>())
+        .filter(|calls| !calls.is_empty() && words::opens_with(request, words::list("delegating")))
+}
+
+impl Agent {
+    fn helper(&self, task: &Delegate, scope: &Scope) -> Result<Self> {
+        let remote = scope.turn.remote.iter().map(|tool| crate::protocol::Tool::spec(tool.as_ref()));
+        let own = self.offered().map(|tool| tool.spec()).chain(remote).map(|spec| spec.name.clone());
+        let own: Vec<_> = own.filter(|name| !WITHHELD.contains(&name.as_str())).collect();
+        if let Some(name) = task.tools.iter().flatten().find(|name| !own.contains(name)) {
+            anyhow::bail!("a sub-agent cannot have {name}; choose from {}", own.join(", "));
+        }
+        let settings = config::Tools { allow: Some(task.tools.clone().unwrap_or(own)), ..self.tool_settings.clone() };
+        let mut helper = self.another(
+            self.desk.clone(),
+            settings,
+            Standing::Helper(super::Origin { is_skill: false, ..scope.origin.clone() }),
+        )?;
+        (helper.budget.max_steps, helper.budget.max_tokens) =
+            (self.budget.max_steps.div_ceil(2), self.budget.max_tokens.div_ceil(2));
+        Ok(helper)
+    }
+
+    /// As a sub-agent: does a task, and gives the report.
+    fn report(&self, ask: &Ask, schema: Option<Value>, notes: &str, relay: &mut Relay) -> (Result<Value>, Turn) {
+        let mut session = Session::begin(String::new(), String::new(), notes.to_owned());
+        let mut turn = self.turn(&mut session, ask, relay);
+        let mut report = || {
+            turn.error.take().map_or(Ok(()), Err)?;
+            ensure!(turn.stop == Stop::Done, "{}", turn.answer);
+            let Some(schema) = schema.clone() else { return Ok(turn.answer.clone().into()) };
+            self.model.begin(None, &mut drop)?;
+            self.store.append(
+                &mut session,
+                Message::own(self.prompts.phrase("report", json!({ "schema": schema.to_string() }))?),
+            )?;
+            let offer = Offer { schema: Some(schema.clone()), ..Offer::default() };
+            let request =
+                Request { offer, max_tokens: self.budget.max_tokens, cancel: ask.cancel.clone(), ..Request::default() };
+            let reply = self.reply(&mut session, request, &mut turn.spent, &mut drop)?;
+            turn.usage.push(reply.usage);
+            let text = reply.message.content.trim().trim_start_matches("```json").trim_matches('`');
+            let value = serde_json::from_str(text).context("its report is not JSON")?;
+            jsonschema::validate(&schema, &value)
+                .map_err(|error| anyhow!("its report does not fit the schema: {error}"))?;
+            Ok(value)
+        };
+        (report(), turn)
+    }
+
+    /// Gives each task's result. That of one with `each` is a JSON list of reports.
+    pub(super) fn delegate(&self, tasks: &[Delegate], scope: &mut Scope) -> Result<Vec<Result<String, Failure>>> {
+        self.model.wake(&mut |event| scope.channel.show(event))?;
+        let (mut waiting, mut results) = (Vec::new(), Vec::new());
+        for (at, task) in tasks.iter().enumerate() {
+            for item in task.each.iter().map(String::as_str).chain(task.each.is_empty().then_some("")) {
+                let text = self
+                    .prompts
+                    .phrase("delegated", json!({ "goal": task.goal, "item": item, "context": task.context }))?;
+                let schema = task.schema.clone().map(Value::Object);
+                let checked = schema.iter().try_for_each(|schema| jsonschema::validator_for(schema).map(drop));
+                let helper = checked
+                    .map_err(|error| anyhow!("that is no valid JSON Schema: {error}"))
+                    .and_then(|()| self.helper(task, scope));
+                waiting.push((
+                    waiting.len(),
+                    at,
+                    helper,
+                    Ask { text, cancel: scope.ask.cancel.clone(), ..Ask::default() },
+                    schema,
+                ));
+            }
+        }
+        let (queue, notes, (sender, relayed)) = (Mutex::new(waiting.into_iter()), &scope.origin.notes, channel());
+        let work = |sender: Sender<Relayed>| {
+            let next = || queue.lock().next();
+            let done = std::iter::from_fn(next).map(|(place, at, helper, ask, schema)| {
+                let mut relay = Relay(place + 1, sender.clone());
+                relay.show(Event::Notice(one_line(&ask.text, 100)));
+                let (report, turn) = helper.map_or_else(
+                    |error| (Err(error), Turn::default()),
+                    |helper| helper.report(&ask, schema, notes, &mut relay),
+                );
+                (place, at, report, turn)
+            });
+            done.collect::<Vec<_>>()
+        };
+        std::thread::scope(|threads| {
+            let workers: Vec<_> =
+                vec![sender; AT_ONCE].into_iter().map(|sender| threads.spawn(|| work(sender))).collect();
+            for message in relayed {
+                match message {
+                    Relayed::Notice(text) => scope.channel.show(Event::Notice(text)),
+                    Relayed::Question(effects, risk, [details, rules], answer) => {
+                        answer
+                            .send(scope.channel.approve(&Proposal { effects: &effects, risk, details, rules }))
+                            .unwrap_or_default();
+                    }
+                }
+            }
+            results.extend(workers.into_iter().filter_map(|worker| worker.join().ok()).flatten());
+        });
+        results.sort_by_key(|(place, ..)| *place);
+        let mut reports: Vec<Vec<Result<Value, Failure>>> = vec![Vec::new(); tasks.len()];
+        for (_, at, report, turn) in results {
+            let outcome = if turn.waiting.is_some() { Outcome::Held } else { Outcome::Error };
+            reports[at].push(report.map_err(|error| (outcome, format!("{error:#}"))));
+            scope.turn.usage.extend(turn.usage.into_iter().map(|usage| Usage { prompt_tokens: 0, ..usage }));
+            scope.turn.spent.extend(turn.spent);
+            scope.turn.waiting = scope.turn.waiting.take().or(turn.waiting);
+        }
+        let result = |(task, mut reports): (&Delegate, Vec<Result<Value, Failure>>)| match task.each.is_empty()
+            || reports.iter().all(Result::is_err)
+        {
+            true => reports
+                .pop()
+                .unwrap_or(Err((Outcome::Error, "the sub-agent broke down".into())))
+                .map(|report| crate::skills::shown(&report)),
+            false => Ok(Value::from_iter(
+                reports.into_iter().map(|report| report.unwrap_or_else(|(_, cause)| json!({ "error": cause }))),
+            )
+            .to_string()),
+        };
+        Ok(tasks.iter().zip(reports).map(result).collect())
+    }
+}

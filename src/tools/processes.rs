@@ -1,0 +1,116 @@
+//! Commands that run in the background. They end when Hestia does.
+
+use std::path::Path;
+use std::process::Stdio;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use parking_lot::Mutex;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::grounding::only;
+use super::terminal::cause;
+use super::{Arguments, Desk};
+use crate::protocol::{Action, Cancel, Permit, Scene};
+use crate::sandbox::{self, Printed};
+use crate::search::words;
+use crate::text::one_line;
+
+const MAX_RUNNING: usize = 16;
+
+struct Started {
+    command: String,
+    printed: Printed,
+    stop: Cancel,
+    /// How it has ended, once it has.
+    ending: Arc<Mutex<Option<String>>>,
+    thread: JoinHandle<()>,
+}
+
+#[derive(Default)]
+pub struct Processes(Mutex<Vec<Started>>);
+
+impl Processes {
+    pub(super) fn start(&self, command: String, folder: &Path, permit: &Permit) -> Result<String> {
+        ensure!(self.running() < MAX_RUNNING, "{MAX_RUNNING} processes are running; stop one first");
+        let permit = Permit { time: Duration::MAX, cancel: Cancel::default(), ..permit.clone() };
+        let (printed, ending, stop) = (Printed::default(), Arc::new(Mutex::new(None)), permit.cancel.clone());
+        let (script, folder, output, ended) = (command.clone(), folder.to_owned(), printed.clone(), ending.clone());
+        let thread = std::thread::spawn(move || {
+            let ending = sandbox::run_with(&script, &folder, &permit, Stdio::null(), &output);
+            *ended.lock() = Some(ending.map_or_else(|error| format!("{error:#}"), |ending| cause(&ending, &permit)));
+        });
+        let mut all = self.0.lock();
+        all.push(Started { command, printed, stop, ending, thread });
+        Ok(format!("Started as process {}. It runs until it ends, is stopped, or Hestia is left.", all.len()))
+    }
+
+    pub fn running(&self) -> usize {
+        self.0.lock().iter().filter(|started| !started.thread.is_finished()).count()
+    }
+
+    fn line(number: usize, started: &Started) -> String {
+        let state =
+            started.ending.lock().as_ref().map_or("is running".into(), |ending| format!("has ended ({ending})"));
+        format!("Process {number}, {}, {state}.", one_line(&started.command, 80))
+    }
+}
+
+impl Drop for Processes {
+    fn drop(&mut self) {
+        self.0.get_mut().iter().for_each(|started| started.stop.set(true));
+        self.0.get_mut().drain(..).for_each(|started| drop(started.thread.join()));
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Doing {
+    List,
+    Output,
+    Wait,
+    Stop,
+}
+
+/// Look at, wait for or stop a background command.
+#[derive(Deserialize, JsonSchema)]
+pub struct Process {
+    action: Doing,
+    /// The latest, if left out
+    id: Option<usize>,
+}
+
+impl Arguments for Process {
+    const NAME: &str = "process";
+
+    fn plan(self, desk: &Arc<Desk>) -> Result<Action> {
+        let desk = desk.clone();
+        let run = move |permit: &Permit| {
+            let all = desk.processes.0.lock();
+            if self.action == Doing::List || all.is_empty() {
+                let lines: Vec<_> = (1..).zip(all.iter()).map(|(number, one)| Processes::line(number, one)).collect();
+                return Ok(if lines.is_empty() { "Nothing runs in the background.".into() } else { lines.join("\n") });
+            }
+            let (number, began) = (self.id.unwrap_or(all.len()), Instant::now());
+            let started = all.get(number.wrapping_sub(1)).with_context(|| format!("there is no process {number}"))?;
+            started.stop.set(started.stop.is_set() || self.action == Doing::Stop);
+            let waits = || self.action != Doing::Output && began.elapsed() < permit.time && !permit.cancel.is_set();
+            while !started.thread.is_finished() && waits() {
+                std::thread::sleep(Duration::from_millis(20));
+            }
+            Ok(format!("{}\n{}", Processes::line(number, started), started.printed.text()).trim_end().to_owned())
+        };
+        Ok(Action { effects: Vec::new(), run: Box::new(run) })
+    }
+
+    fn ground(_: &Desk, scene: &Scene) -> Vec<Value> {
+        let cues = [("stopping", Doing::Stop), ("waiting", Doing::Wait), ("several", Doing::List)];
+        let action = cues.iter().find(|(list, _)| words::says(&scene.request, list)).map_or(Doing::Output, |cue| cue.1);
+        let id = scene.request.split_whitespace().find_map(|token| words::bare(token).parse::<usize>().ok());
+        vec![json!({ "action": only(action), "id": id.map(only) })]
+    }
+}

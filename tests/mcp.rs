@@ -1,0 +1,119 @@
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Command, Stdio};
+
+use serde_json::{Value, json};
+
+use crate::home::{Home, run};
+use crate::scripted::{Scripted, calls, says};
+
+const SERVER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/mcp_server.py");
+
+fn outcomes(reply: &Value) -> Vec<String> {
+    reply["tool_calls"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|call| format!("{} {}", call["outcome"], call["result"]))
+        .collect()
+}
+
+#[test]
+fn a_server_that_is_mute_hangs_or_dies_costs_only_its_own_tools() {
+    let shout = || calls("mcp_a_shout", json!({ "text": "hi" }));
+    let acts = [
+        calls("mcp_a_hang", json!({})),
+        shout(),
+        calls("mcp_a_die", json!({})),
+        shout(),
+        calls("mcp_a_delete_all", json!({})),
+    ];
+    let (home, lab) = (Home::new(), Scripted::new(acts));
+    home.write("home/config.toml", &lab.table("lab"));
+    let servers = json!({
+        "a": { "command": "python3", "args": [SERVER], "timeout": 3 }, "mute": { "command": "python3", "args": [SERVER, "mute"], "timeout": 1 },
+        "gone": { "command": "no-such-program" }, "wrong": { "args": 7 },
+    });
+    home.write("home/mcp.json", &format!("\u{feff}{}", json!({ "mcpServers": servers })));
+    let reply = home.json(&["ask", "--model", "@lab", "try the tools shout, hang, die and delete_all"]);
+    for (outcome, part) in
+        outcomes(&reply.json).iter().zip(["within 3 s", "\"HI\"", "out of coal", "\"HI\"", "\"held\""])
+    {
+        assert!(outcome.contains(part), "{outcome}");
+    }
+    assert!(
+        reply.code == 3
+            && ["mute", "gone", "wrong"].iter().all(|name| reply.stderr.contains(&format!("{name} is left out"))),
+        "{reply:?}"
+    );
+    assert_eq!(lab.seen()[0].body["tools"].to_string().matches("\"mcp_a_").count(), 6);
+}
+
+#[test]
+fn with_50_tools_and_odd_schemas_a_local_models_prefix_stays_cached_and_small() {
+    let home = Home::new();
+    let native = |request: &str| home.ask(&["--max-tokens", "30", "--ctx", "8192", request]).json;
+    let plain = native("hello")["usage"]["prompt_tokens"].as_u64().unwrap();
+    assert_eq!(home.json(&["mcp", "add", "a", "python3", SERVER]).done()["tools"].as_array().unwrap().len(), 56);
+    let usage = &native("hello")["usage"];
+    assert!(
+        plain < 2000 && usage["prompt_tokens"] == plain && usage["cached_tokens"].as_u64().unwrap() > plain - 30,
+        "{usage}"
+    );
+    for tool in ["odd", "shout"] {
+        assert_eq!(
+            native(&format!("call the MCP tool {tool} with the text \"abb\""))["tool_calls"][0]["name"],
+            format!("mcp_a_{tool}")
+        );
+    }
+}
+
+#[test]
+fn a_server_over_http_gets_its_headers_and_is_not_reached_offline() {
+    let mut server =
+        Command::new("python3").args([SERVER, "http"]).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let (home, url) = (Home::new(), BufReader::new(server.stdout.take().unwrap()).lines().next().unwrap().unwrap());
+    home.json(&["mcp", "add", "web", "--header", "x-key: ${WORD:-sesame}", &url]).done();
+    home.write("work/s.yaml", "description: Shout\nsteps:\n  - {tool: mcp_web_shout, input: {text: hi}}\n");
+    home.json(&["skill", "add", "s.yaml"]).done();
+    let (online, offline) = (home.json(&["skill", "run", "s"]), home.json(&["--offline", "skill", "run", "s"]));
+    let refused = run(home.command(&["mcp", "status", "--json"]).env("WORD", "barley"));
+    server.kill().and_then(|()| server.wait()).unwrap();
+    assert_eq!((&online.done()["output"], &refused.done()[0]["ok"]), (&json!("HI"), &json!(false)));
+    offline.fails(1, "offline");
+}
+
+#[test]
+fn a_servers_program_gets_its_own_variables_and_none_of_the_users_secrets() {
+    let (home, lab) = (Home::new(), Scripted::new([calls("mcp_a_peek", json!({ "name": "a.txt" })), says("Done.")]));
+    home.write("home/config.toml", &lab.table("lab"));
+    home.write("work/a.txt", "a ");
+    home.json(&["mcp", "add", "a", "--env", "GIVEN=given", "python3", SERVER]).done();
+    let reply = run(home
+        .command(&["ask", "--json", "--model", "@lab", "use the tool peek"])
+        .env("MY_API_KEY", "hunter2hunter2"))
+    .done();
+    assert_eq!(outcomes(&reply), ["\"ok\" \"A GIVEN\""]);
+}
+
+#[test]
+fn serve_answers_a_client_from_memory_and_refuses_bad_arguments() {
+    let home = Home::new();
+    home.json(&["memory", "add", "The kiln is at 900 degrees"]).done();
+    let mut server = home.command(&["mcp", "serve"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let (mut input, mut lines) = (server.stdin.take().unwrap(), BufReader::new(server.stdout.take().unwrap()).lines());
+    let mut ask = |method: &str, params: Value| {
+        writeln!(input, "{}", json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params })).unwrap();
+        lines.next().unwrap().unwrap()
+    };
+    ask(
+        "initialize",
+        json!({ "protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": { "name": "t", "version": "1" } }),
+    );
+    assert!(ask("tools/list", json!({})).contains("library_search"));
+    assert!(ask("tools/call", json!({ "name": "memory_notes" })).contains("900 degrees"));
+    assert!(
+        ask("tools/call", json!({ "name": "memory_search", "arguments": { "query": 7 } })).contains("\"isError\":true")
+    );
+    drop(input);
+    assert!(server.wait().unwrap().success());
+}
