@@ -24,7 +24,8 @@ def attempt(home: Home, task: dict[str, Any]) -> tuple[bool, Any]:
     files = {str(path.relative_to(home.work)): path.read_text() for path in home.work.rglob("*") if path.is_file()}
     wanted = {name: text.strip() for name, text in (task["files"] | task["expect"]).items() if text}
     is_right = files.keys() == wanted.keys() and all(
-        text[1:] in files[name] if text.startswith("~") else files[name].strip() == text for name, text in wanted.items()
+        text[1:] in files[name] if text.startswith("~") else files[name].strip() == text
+        for name, text in wanted.items()
     )
     return is_right and task.get("answer", "") in reply["answer"], reply
 
@@ -41,14 +42,20 @@ def main() -> None:
         if is_right:
             said = home.run("ask", "--model", MODEL, "--session", reply["session"], "save that as a skill")["answer"]
         drafts = [one["name"] for one in home.run("skill", "list") if one["state"] == "draft"]
-        taught[name] = (reply["usage"]["generated_tokens"], [home.run("skill", "approve", one)["name"] for one in drafts])
+        taught[name] = (
+            reply["usage"]["generated_tokens"],
+            [home.run("skill", "approve", one)["name"] for one in drafts],
+        )
         print(f"{name}: {said.split(' `')[0]}", flush=True)
     after, met = 0, 0
     for name, (guided, skills) in taught.items():
         is_right, reply = attempt(home, ROUTINES[name]["again"])
         tokens, by_skill = reply["usage"]["generated_tokens"], reply["skill"] in skills
         after, met = after + is_right, met + (is_right and by_skill and 3 * tokens <= guided)
-        print(f"{name}: before {before[name]}, after {is_right}, by {reply['skill']}; {tokens} tokens against {guided}", flush=True)
+        print(
+            f"{name}: before {before[name]}, after {is_right}, by {reply['skill']}; {tokens} tokens against {guided}",
+            flush=True,
+        )
     print(f"In new words, {sum(before.values())} of {len(names)} succeed before learning, and {after} after.")
     print(f"{met} succeed by their own skill with at most a third of the guided run's tokens.")
     verdict(met >= 0.8 * len(names))

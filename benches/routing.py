@@ -24,7 +24,9 @@ def main() -> None:
         home.run("skill", "archive", built_in["name"])
     for name, skill in DATA["skills"].items():
         (home.work / name).mkdir()
-        (home.work / name / "SKILL.md").write_text(f"---\nname: {name}\ndescription: {skill['description']}\n---\nDo it.\n")
+        (home.work / name / "SKILL.md").write_text(
+            f"---\nname: {name}\ndescription: {skill['description']}\n---\nDo it.\n"
+        )
     home.run("skill", "add", ".")
     cases = [(name, text) for name, skill in DATA["skills"].items() for text in skill["requests"]]
     results: Results = []

@@ -72,7 +72,13 @@ pub fn pick_with(model: &dyn Model, prompts: &Prompts, request: Request, is_aske
     let listed = python_json(&tools.iter().map(describe).collect());
     let system = Message::new(Role::System, prompts.fill("picker.toml", &wording.system, json!({ "tools": listed }))?);
     let shapes: Vec<_> = tools.iter().map(|tool| call_schema(tool, asked)).collect();
-    let schema = json!({ "type": "array", "items": { "anyOf": shapes }, "minItems": u8::from(is_asked_for), "maxItems": MOST_CALLS });
+    let mut schema = json!({ "type": "array", "items": { "anyOf": shapes }, "minItems": u8::from(is_asked_for), "maxItems": MOST_CALLS });
+    // A reference in a tool's schema is from that schema's own root.
+    for key in ["$defs", "definitions"] {
+        for (name, definition) in tools.iter().filter_map(|tool| tool.schema[key].as_object()).flatten() {
+            schema[key][name] = definition.clone();
+        }
+    }
     let offer = Offer { opening: wording.opening.clone(), schema: Some(schema), ..Offer::default() };
     let messages = [vec![system], request.messages].concat();
     let reply = model.reply(Request { messages, offer, tools: Vec::new(), fixed: Vec::new(), ..request }, &mut drop)?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::cloud::{self, Provider};
-use crate::protocol::{Event, Model, PromptTooLong, Question, Reply, Request, Sink, Spending};
+use crate::protocol::{Event, Model, PromptTooLong, Question, Reply, Request, Sink, Spending, Tuning};
 
 /// A model that several agents can use at once.
 pub type Shared = Arc<dyn Model + Send + Sync>;
@@ -25,6 +25,8 @@ pub struct Router {
     pub fallback: Vec<String>,
     /// The provider that the user has named for every turn.
     pub named: Option<String>,
+    /// For every reply.
+    pub tuning: Option<Tuning>,
     /// The provider that has this turn.
     active: Cell<Option<usize>>,
     /// What has failed in this turn, and how.
@@ -163,6 +165,7 @@ impl Model for Router {
     }
 
     fn reply(&self, request: Request, sink: Sink) -> Result<Reply> {
+        let request = Request { tuning: self.tuning.unwrap_or(request.tuning), ..request };
         let Some(provider) = self.provider().filter(|_| !request.aside) else {
             return self.loaded().context("that takes a local model, and none is loaded")?.reply(request, sink);
         };

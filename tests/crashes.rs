@@ -1,17 +1,9 @@
 use std::process::Stdio;
-use std::time::Duration;
 
 use serde_json::Value;
 
 use crate::home::Home;
-
-fn wait_until(what: &str, holds: impl Fn() -> bool) {
-    let held = (0..6000).any(|_| {
-        std::thread::sleep(Duration::from_millis(50));
-        holds()
-    });
-    assert!(held, "{what} never happened");
-}
+use crate::served::wait_until;
 
 #[test]
 fn a_kill_in_a_tool_call_loses_no_message_and_repeats_no_work() {

@@ -7,13 +7,14 @@ const LAYERS: &[&[&str]] = &[
     &["protocol", "config", "secrets"],
     &["store", "net", "prompt", "dialect", "sandbox", "policy", "undo", "llama"],
     &["models", "engine", "embed", "cloud", "extract", "mcp"],
-    &["search", "router"],
-    &["context", "picker"],
+    &["search", "router", "keeper"],
+    &["context", "picker", "schedule"],
     &["memory", "library", "skills"],
     &["tools"],
     &["agent"],
     &["app"],
-    &["bench"],
+    &["bench", "gateway"],
+    &["server"],
     &["cli"],
 ];
 

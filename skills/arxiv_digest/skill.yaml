@@ -1,18 +1,20 @@
 name: arxiv_digest
 description: List the newest arXiv papers on a topic, each with a link and its abstract in one sentence
-cues: [arxiv, preprints]
+cues: [arxiv, preprints, new papers, latest papers, recent papers]
 examples:
   - what's new on arXiv about protein folding?
   - give me a digest of the latest preprints on superconductors
+  - send me a digest of new papers
 input_schema:
-  topic: {type: string, description: the subject of the papers}
+  topic: {type: string, description: the subject of the papers, default: machine learning}
   limit: {type: integer, default: 5, minimum: 1, maximum: 50}
+  feed_url: {type: string, description: arXiv's API or a mirror of it, default: "https://export.arxiv.org/api/query"}
 execution:
   steps:
     - tool: http_get
       input:
         url: >-
-          https://export.arxiv.org/api/query?search_query={{ ('all:"' ~ input.topic | replace('"', '') ~ '"') | urlencode
+          {{ input.feed_url }}?search_query={{ ('all:"' ~ input.topic | replace('"', '') ~ '"') | urlencode
           }}&sortBy=submittedDate&sortOrder=descending&max_results={{ input.limit }}
     - tool: xml_parse
       input: {xml: "{{ steps[0].output.body }}", xpath: //entry}

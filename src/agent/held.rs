@@ -3,6 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
+use super::errands::is_errand;
 use super::guide::Guide;
 use super::steps::SkillRun;
 use super::watch::describe;
@@ -18,7 +19,7 @@ fn skill_run(held: &Held) -> Option<SkillRun> {
 
 /// Whether going on from a held action is sure to take the model.
 pub fn needs_model(held: &Held) -> bool {
-    !skill_run(held).is_some_and(|run| run.is_direct)
+    !skill_run(held).map_or(is_errand(&held.call), |run| run.is_direct)
 }
 
 impl Agent {
@@ -65,6 +66,9 @@ impl Agent {
         match skill_run(held) {
             Some(run) if run.is_direct => {
                 return self.run_direct(session, run, Some(&held.details), ask, turn, channel).map(Opening::Ended);
+            }
+            None if is_errand(&call) => {
+                return self.run_errand(session, call, Some(&held.details), ask, turn, channel).map(Opening::Ended);
             }
             run => turn.skill = run,
         }

@@ -185,7 +185,7 @@ impl Agent {
     }
 
     /// Ends a turn that a crash or an error left open. A call without a result is never run again.
-    pub(super) fn mend(&self, session: &mut Session) -> Result<()> {
+    pub fn mend(&self, session: &mut Session) -> Result<()> {
         if session.messages.last().is_none_or(Message::is_answer) {
             return Ok(());
         }

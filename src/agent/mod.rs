@@ -2,6 +2,7 @@
 
 mod calls;
 mod delegation;
+mod errands;
 mod evolution;
 mod gate;
 mod guide;
@@ -109,6 +110,8 @@ pub struct Turn {
     pub stop: Stop,
     pub error: Option<anyhow::Error>,
     pub steps: Vec<Step>,
+    /// Whether the answer reports a call that did not succeed.
+    pub has_failures: bool,
     /// Of each request on the conversation.
     pub usage: Vec<Usage>,
     /// Why something that the user told was not saved.
@@ -267,6 +270,7 @@ impl Agent {
         // A skill's own ending says which step failed.
         let steps = if turn.skill.as_ref().is_some_and(|run| run.is_direct) { &[] } else { &turn.steps[..] };
         let failures = watch::failures(steps, &self.tools).map(failed).collect::<Result<Vec<_>>>()?;
+        turn.has_failures = !failures.is_empty();
         for note in failures.into_iter().chain(notes).chain(turn.unsaved.clone()) {
             let added = if message.content.is_empty() { note } else { format!("\n\n{note}") };
             message.content += &added;

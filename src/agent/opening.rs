@@ -37,6 +37,10 @@ impl Agent {
             self.desk.gate.begin_turn()?;
             self.desk.quoted().clear();
         }
+        if let Some(call) = self.errand(session, ask).filter(|_| ask.allowed.is_none()) {
+            self.store.append(session, Message::new(Role::User, &ask.text))?;
+            return self.run_errand(session, call, None, ask, turn, channel).map(Opening::Ended);
+        }
         let is_spelled_out = ask.skill.is_some() && ask.text.starts_with('{');
         if !is_spelled_out && ask.allowed.as_ref().is_none_or(needs_model) {
             self.model.begin(ask.provider.as_deref(), &mut |event| channel.show(event))?;

@@ -8,34 +8,64 @@ use anyhow::{Context, Result};
 use super::App;
 use crate::agent::Agent;
 use crate::cloud::Provider;
+use crate::config::KeySource;
 use crate::engine::Engine;
+use crate::keeper::wire::Attached;
 use crate::library::Library;
 use crate::models::Machine;
 use crate::net::Net;
-use crate::prompt::Prompts;
-use crate::protocol::{Model, Sink};
+use crate::protocol::{Event, Model, Sink};
 use crate::router::{Loader, Router};
 use crate::sandbox::Workspace;
+use crate::schedule::Post;
 use crate::secrets::Mask;
 use crate::skills::Skills;
 use crate::tools::{self, Desk};
 
 impl App {
-    /// The current folder.
     pub fn workspace(&self) -> Result<Workspace> {
-        Workspace::new(
-            &std::env::current_dir().context("The current folder is gone. Change to another")?,
-            &self.paths.home,
-        )
+        let folder = self.folder.clone().map_or_else(std::env::current_dir, Ok);
+        Workspace::new(&folder.context("The current folder is gone. Change to another")?, &self.paths.home)
+    }
+
+    /// The running server's model, unless another is `named`.
+    fn attach(&self, named: Option<&str>, sink: Sink) -> Result<Option<Attached>> {
+        let Some(mut server) = self.line().attach(self.config.sampling)? else { return Ok(None) };
+        let (facts, sink) = (&mut server.facts, &mut |text| sink(Event::Notice(text)));
+        let is_it = |name| self.shelf.find(name).is_ok_and(|found| found.is_some_and(|found| found.path == facts.path));
+        if let Some(name) = named.filter(|name| *name != facts.name && !is_it(name)) {
+            sink(format!("The server has {}, so {name} is loaded beside it.", facts.name));
+            return Ok(None);
+        }
+        let wanted = self.config.engine.context.map_or(facts.window, |tokens| tokens as usize);
+        let advice = if wanted > facts.window { " For more, start the server with --ctx." } else { "" };
+        facts.window = facts.window.min(wanted);
+        if !self.loads_on_demand {
+            sink(format!("{} in the running server, with a window of {} tokens.{advice}", facts.name, facts.window));
+        }
+        Ok(Some(server))
+    }
+
+    /// A model with no agent around it.
+    pub fn bare_model(&self, name: &str) -> Result<Router> {
+        let (_, mut router) = self.router(Some(name), &mut drop)?;
+        self.connect(&mut router);
+        router.begin(None, &mut drop).map(|()| router)
     }
 
     /// Gives the name of the model, and what answers for it. One that does not load is left to `[fallback]`, if that lists anything.
-    fn router(&self, name: Option<&str>, sink: Sink) -> Result<(String, Router)> {
-        let name = name.or(self.config.model.as_deref());
+    fn router(&self, named: Option<&str>, sink: Sink) -> Result<(String, Router)> {
+        let name = named.or(self.config.model.as_deref());
         let mut router = Router::default();
         if let Some(provider) = name.and_then(|name| name.strip_prefix('@')) {
             router.named = Some(provider.to_owned());
             return Ok((format!("@{provider}"), router));
+        }
+        if let Some(model) = &self.lent {
+            return Ok((name.unwrap_or_default().to_owned(), Router::local(model.clone())));
+        }
+        if let Some(server) = self.attach(named, sink)? {
+            return Ok((server.facts.name.clone(), Router::local(Arc::new(server))));
         }
         if self.loads_on_demand {
             router.loader = Some(self.loader(name)?);
@@ -59,9 +89,9 @@ impl App {
         Ok(Arc::new(move |sink| Ok(Arc::new(Engine::start(app.choose(name.as_deref(), sink)?.1)?))))
     }
 
-    /// An agent whose workspace is the current folder, and the name of its model.
+    /// An agent, and the name of its model.
     pub fn agent(&self, name: Option<&str>, sink: Sink) -> Result<(Agent, String)> {
-        let (config, prompts) = (&self.config, Prompts::load(&self.paths.profile.join("prompts"))?);
+        let (config, prompts) = (&self.config, self.prompts()?);
         let (workspace, (name, mut model)) = (self.workspace()?, self.router(name, sink)?);
         let mut memory = self.records(sink)?;
         let has_documents = config.library.enabled && memory.store.has_documents()?;
@@ -89,6 +119,7 @@ impl App {
             checkpoints: self.checkpoints(workspace.root()),
             desk: Arc::new(Desk {
                 web: config.web.clone(),
+                post: Post { is_served: self.lent.is_some() || self.line().hello().is_some(), ..self.post() },
                 ..Desk::new(workspace, memory, library, self.paths.results(), result_bytes)
             }),
             prompts,
@@ -108,7 +139,12 @@ impl App {
     }
 
     pub fn mask(&self) -> Mask {
-        Mask::new(self.config.keys().iter().filter_map(|key| key.read().ok()))
+        let keys = self.config.keys().into_iter().chain([KeySource::File(self.paths.token())]);
+        Mask::new(keys.filter_map(|key| key.read().ok()))
+    }
+
+    pub fn post(&self) -> Post {
+        Post { platforms: self.config.gateway.clone(), here: self.seat.clone(), is_served: false }
     }
 
     fn connect(&self, router: &mut Router) {

@@ -80,8 +80,19 @@ impl App {
         for skill in skills.iter().filter(|skill| !skill.is_built_in() && redactor.finds(&skill.text)) {
             sink(Event::Notice(format!("{} has it too, and is left for you to change.", skill.path.display())));
         }
+        for job in
+            self.store(sink)?.schedules()?.iter().filter(|job| redactor.finds(&serde_json::json!(job.task).to_string()))
+        {
+            sink(Event::Notice(format!("The job {0} has it too. `hestia cron remove {0}` removes that.", job.id)));
+        }
         // A snapshot does not say which text it holds.
         if erased != Erased::default() {
+            if std::fs::remove_dir_all(self.paths.backups()).is_ok() {
+                sink(Event::Notice(
+                    "The backups had it too, and are deleted. `hestia cron run upkeep` makes a new one.".into(),
+                ));
+            }
+            self.line().rest();
             engine::forget_all(&self.paths.snapshots())?;
         }
         Ok(erased)

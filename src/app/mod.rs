@@ -1,22 +1,35 @@
 //! Wires one profile together.
 
 mod agent;
+mod host;
+mod jobs;
 mod library;
 mod memory;
 mod skills;
 mod trust;
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result, ensure};
 
 use crate::agent::Agent;
 use crate::config::{Config, Launch, Paths};
+use crate::keeper::wire::Line;
 use crate::models::gguf::Header;
 use crate::models::{Catalogue, Hub, Installed, Machine, Plan, Shelf};
 use crate::net::Net;
-use crate::prompt::CHATML;
+use crate::prompt::{CHATML, Prompts};
 use crate::protocol::{Event, Sink};
-use crate::store::{Session, Store};
+use crate::router::Shared;
+use crate::store::{Seat, Session, Store};
 use crate::{dialect, engine, tools};
+
+pub use host::Host;
+pub use jobs::Unattended;
+
+#[derive(Debug, thiserror::Error)]
+#[error("Another Hestia is answering in session {0}. Wait for it, or start a new session.")]
+pub struct Claimed(String);
 
 pub struct App {
     pub paths: Paths,
@@ -28,6 +41,11 @@ pub struct App {
     pub loads_behind: bool,
     /// Whether its model is loaded only once something needs it.
     pub loads_on_demand: bool,
+    /// The workspace, if it is not the current folder.
+    pub folder: Option<PathBuf>,
+    /// In the server: its model, and the chat that a conversation is in.
+    lent: Option<Shared>,
+    seat: Option<Seat>,
 }
 
 impl App {
@@ -41,7 +59,17 @@ impl App {
             catalogue: Catalogue::built_in()?,
             hub: Hub::from_env(Net(config.network.clone())),
         };
-        Ok(Self { paths, config, shelf, offline, loads_behind: false, loads_on_demand: false })
+        Ok(Self {
+            paths,
+            config,
+            shelf,
+            offline,
+            loads_behind: false,
+            loads_on_demand: false,
+            folder: None,
+            lent: None,
+            seat: None,
+        })
     }
 
     /// The same profile, with its settings as they now are on disk.
@@ -57,6 +85,15 @@ impl App {
 
     pub fn store(&self, sink: Sink) -> Result<Store> {
         Store::open(&self.paths.database(), &self.paths.user, sink)
+    }
+
+    pub fn prompts(&self) -> Result<Prompts> {
+        Prompts::load(&self.paths.profile.join("prompts"))
+    }
+
+    /// To the profile's server, which may not be running.
+    pub fn line(&self) -> Line {
+        Line(self.paths.running())
     }
 
     /// How a model would be run here.
@@ -146,24 +183,18 @@ impl App {
         Ok(Session::begin(agent.desk.workspace.root().display().to_string(), model.to_owned(), agent.notes(sink)?))
     }
 
-    /// The model for going on with a session: its own, while that is on disk. A provider has to be named anew.
+    /// The model for going on with a session: its own, while that is on disk and no server has one. A provider has to be named anew.
     pub fn model_of<'a>(&self, session: &'a Session) -> Option<&'a str> {
-        Some(session.model.as_str()).filter(|name| {
+        Some(session.model.as_str()).filter(|_| self.line().hello().is_none()).filter(|name| {
             !name.is_empty() && !name.starts_with('@') && self.shelf.find(name).is_ok_and(|found| found.is_some())
         })
     }
 
     /// Keeps other processes from taking a turn in a session, and brings it up to date with any that they took.
     pub fn claim(&self, store: &Store, session: &mut Session) -> Result<std::fs::File> {
-        let folder = self.paths.profile.join("cache/locks");
-        crate::config::private_folder(&folder)?;
         // One file for each start of an id keeps the folder small.
-        let lock = crate::config::private_file(&folder.join(crate::text::head(&session.id, 3)))?;
-        ensure!(
-            lock.try_lock().is_ok(),
-            "Another Hestia is answering in session {}. Wait for it, or start a new session.",
-            session.id
-        );
+        let lock = self.paths.lock(crate::text::head(&session.id, 3))?;
+        ensure!(lock.try_lock().is_ok(), Claimed(session.id.clone()));
         if !session.messages.is_empty() {
             *session = Session { model: session.model.clone(), ..store.session(&session.id)? };
         }
@@ -175,6 +206,7 @@ impl App {
         for message in &session.messages {
             tools::forget_saved(&self.paths.results(), &format!("{} {}", message.for_model(), message.files.join(" ")));
         }
+        self.line().rest();
         engine::forget_session(&self.paths.snapshots(), &session.id)?;
         store.delete(&session.id)
     }

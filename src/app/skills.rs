@@ -9,7 +9,6 @@ use serde_json::{Value, json};
 use super::App;
 use crate::mcp::{Offered, Servers};
 use crate::memory::Target;
-use crate::prompt::Prompts;
 use crate::protocol::{Cancel, Sink, ToolSpec};
 use crate::search::history::{Found, Search};
 use crate::skills::Skills;
@@ -22,7 +21,7 @@ type Finder = Box<dyn Fn(&str, usize) -> Result<Value> + Send + Sync>;
 
 impl App {
     pub(super) fn bare_skills(&self, store: Arc<Store>) -> Result<Skills> {
-        let routes: Value = Prompts::load(&self.paths.profile.join("prompts"))?.data("routes.toml")?;
+        let routes: Value = self.prompts()?.data("routes.toml")?;
         let examples =
             routes["route"].as_array().into_iter().flatten().filter_map(|route| route["examples"].as_array());
         Ok(Skills {

@@ -8,7 +8,6 @@ use serde_json::json;
 use super::App;
 use crate::config::real_path;
 use crate::policy::{Gate, Settings, Survey};
-use crate::prompt::Prompts;
 use crate::protocol::{Effect, Message, Risk, Role, Sink};
 use crate::sandbox;
 use crate::store::{Audited, Held};
@@ -88,7 +87,7 @@ impl App {
             && session.messages.last().is_some_and(Message::is_answer)
             && !files.is_empty()
         {
-            let prompts = Prompts::load(&self.paths.profile.join("prompts"))?;
+            let prompts = self.prompts()?;
             store.append(&mut session, Message::own(prompts.phrase("undone", json!({ "files": files }))?))?;
             store.append(&mut session, Message::new(Role::Assistant, prompts.phrase("summary_read", json!({}))?))?;
         }

@@ -15,7 +15,6 @@ use crate::app::App;
 use crate::config::{self, Launch};
 use crate::engine::Engine;
 use crate::models::Machine;
-use crate::prompt::Prompts;
 use crate::text::one_line;
 
 /// A model, and how it is run.
@@ -90,7 +89,7 @@ impl Job {
 /// The child's side.
 pub fn serve(mut app: App, job: &str) -> Result<Value> {
     let Job { setting, measure, text } = serde_json::from_str(job)?;
-    let prompts = Prompts::load(&app.paths.profile.join("prompts"))?;
+    let prompts = app.prompts()?;
     Ok(match measure {
         Measure::Speed(trial) => {
             let launch = setting.launch(&mut app, trial.depth + trial.prefill.max(trial.decode))?;

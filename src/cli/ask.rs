@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use super::screen::{Screen, source_line};
+use super::screen::Screen;
 use super::{Output, Overrides, on_interrupt, provider, report};
 use crate::agent::{Agent, Ask, Stop, Turn};
 use crate::app::App;
-use crate::protocol::{Cancel, Channel, Event, Step, Usage};
+use crate::protocol::{Cancel, Channel, Citation, Event, Step, Usage};
 use crate::store::Session;
 use crate::text;
 
@@ -72,6 +72,7 @@ pub fn answer(mut app: App, options: &Options, screen: &mut Screen) -> Answered 
     let _claim = app.claim(&agent.store, &mut session)?;
     let ask = Ask { text: options.prompt.join(" "), piped, cancel: on_interrupt()?, ..Ask::default() };
     let turn = agent.turn(&mut session, &ask, screen);
+    super::gateway::deliver_turn(&app, &turn, screen);
     Ok((agent, session, turn, ask.cancel))
 }
 
@@ -84,12 +85,14 @@ pub fn carry_on(mut app: App, id: &str, screen: &mut Screen) -> Answered {
         .with_context(|| format!("Cannot go to {}, where it was held", held.workspace))?;
     app.config.approvals.mode = held.mode;
     let named = held.provider.as_ref().map(|name| format!("@{name}"));
-    let own = Some(session.model.as_str()).filter(|name| !name.is_empty() && !name.starts_with('@'));
+    let is_own = |name: &&str| !name.is_empty() && !name.starts_with('@') && app.line().hello().is_none();
+    let own = Some(session.model.as_str()).filter(is_own);
     app.loads_on_demand = !crate::agent::needs_model(&held);
     let (agent, _) = app.agent(named.as_deref().or(own), &mut |event| screen.show(event))?;
     let _claim = app.claim(&agent.store, &mut session)?;
     let ask = Ask { text: held.request.clone(), allowed: Some(held), cancel: on_interrupt()?, ..Ask::default() };
     let turn = agent.turn(&mut session, &ask, screen);
+    super::gateway::deliver_turn(&app, &turn, screen);
     Ok((agent, session, turn, ask.cancel))
 }
 
@@ -137,8 +140,11 @@ pub fn run(answer: impl FnOnce(&mut Screen) -> Answered, json: bool, started: In
     if let Some(error) = &turn.error {
         value["error"] = format!("{error:#}").into();
     }
-    let text =
-        [turn.answer.clone()].into_iter().chain(turn.citations.iter().map(source_line)).collect::<Vec<_>>().join("\n");
+    let text = [turn.answer.clone()]
+        .into_iter()
+        .chain(turn.citations.iter().map(Citation::line))
+        .collect::<Vec<_>>()
+        .join("\n");
     Output { json: value, text: if streams { String::new() } else { text } }.print(json);
     if let (Some((agent, cancel)), Some(session)) = (&agent, &mut session) {
         let mut screen = Screen::new(false);

@@ -1,77 +1,36 @@
 //! Showing what an action would do, and asking.
 
-use std::path::Path;
 use std::time::Duration;
 
 use console::{Term, style};
 use crossterm::event::{self, Event, KeyCode, KeyModifiers};
 use crossterm::terminal;
-use similar::{ChangeTag, TextDiff};
 
-use crate::protocol::{Consent, Effect, Proposal, Risk};
+use crate::protocol::{Consent, Proposal, Risk, Shown};
 use crate::text::printable;
 
 const SHOWN_RULES: usize = 5;
 
-fn describe(effect: &Effect) -> String {
-    let here = std::env::current_dir().and_then(|folder| folder.canonicalize()).unwrap_or_default();
-    let name =
-        |path: &Path| printable(&path.strip_prefix(&here).unwrap_or(path).display().to_string()).replace('\n', "␊");
-    let heading = |text: String| style(text).for_stderr().bold().to_string();
-    match effect {
-        Effect::Move { from, to } => heading(format!("Move {} to {}", name(from), name(to))),
-        Effect::Copy { from, to } => heading(format!("Copy {} to {}", name(from), name(to))),
-        Effect::Remove(path) => heading(format!("Delete {}", name(path))),
-        Effect::Read(path) => heading(format!("Read {}", name(path))),
-        Effect::Fetch { url, .. } => heading(format!("Fetch {}", printable(url))),
-        Effect::Linger => heading("Leave it running".into()),
-        Effect::Call { tool, arguments, .. } => {
-            format!("{}\n{}", heading(format!("Call {tool}")), printable(arguments))
-        }
-        Effect::Skill { name, before, after } => {
-            let title = heading(format!("{} the skill {name}", if before.is_some() { "Change" } else { "Activate" }));
-            format!("{title}\n{}", diff(before.as_deref().unwrap_or(""), after)).trim_end().to_owned()
-        }
-        Effect::Note { before, after } => {
-            format!("{}\n{}", heading("Change the notes".into()), diff(before.as_deref().unwrap_or(""), after))
-                .trim_end()
-                .to_owned()
-        }
-        Effect::Run(command, _) => format!("{}\n  {}", heading("Run".into()), printable(command).replace('\n', "\n  ")),
-        Effect::Write { path, before, after } => {
-            let title = heading(format!("{} {}", if before.is_some() { "Change" } else { "Create" }, name(path)));
-            format!("{title}\n{}", diff(before.as_deref().unwrap_or(""), after)).trim_end().to_owned()
-        }
-    }
-}
-
-fn diff(before: &str, after: &str) -> String {
-    let diff = TextDiff::configure().timeout(Duration::from_secs(2)).diff_lines(before, after);
-    let line = |change: similar::Change<&str>| {
-        let number = change.new_index().or(change.old_index()).unwrap_or(0) + 1;
-        let line = style(format!("{number:>4} {} {}", change.tag(), printable(change.value()).trim_end_matches('\n')))
-            .for_stderr();
-        let line = match change.tag() {
-            ChangeTag::Insert => line.green(),
-            ChangeTag::Delete => line.red(),
-            ChangeTag::Equal => line.dim(),
+fn describe(Shown { title, text, hunks }: &Shown) -> String {
+    let line = |(number, sign, text): &(usize, char, String)| {
+        let line = style(format!("{number:>4} {sign} {text}")).for_stderr();
+        let line = match sign {
+            '+' => line.green(),
+            '-' => line.red(),
+            _ => line.dim(),
         };
-        format!("{line}\n")
+        format!("\n{line}")
     };
-    let groups: Vec<String> = diff
-        .grouped_ops(2)
-        .iter()
-        .map(|group| group.iter().flat_map(|operation| diff.iter_changes(operation)).map(line).collect())
-        .collect();
-    groups.join("     ⋮\n")
+    let text: String = printable(text).lines().map(|line| format!("\n  {line}")).collect();
+    let hunks: Vec<String> = hunks.iter().map(|hunk| hunk.iter().map(line).collect()).collect();
+    format!("{}{text}{}", style(printable(title)).for_stderr().bold(), hunks.join("\n     ⋮"))
 }
 
 fn question(proposal: &Proposal) -> String {
-    let Proposal { effects, risk, details, rules } = proposal;
+    let Proposal { risk, details, rules, .. } = proposal;
     let line = |text: &String| printable(text).replace('\n', "␊");
-    let only_reads = effects.iter().all(|effect| matches!(effect, Effect::Read(_)));
-    let mut lines: Vec<_> =
-        effects.iter().filter(|effect| only_reads || !matches!(effect, Effect::Read(_))).map(describe).collect();
+    let here = std::env::current_dir().and_then(|folder| folder.canonicalize()).unwrap_or_default();
+    let mut lines: Vec<_> = proposal.shown(&here).iter().map(describe).collect();
     let level = style(format!("{risk:?} risk:")).for_stderr().bold();
     lines.push(format!(
         "{} it {}.",
@@ -125,11 +84,15 @@ pub fn inquire(question: &str, choices: &[String]) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::protocol::Effect;
 
     #[test]
     fn a_diff_shows_the_changed_lines_and_obeys_no_escape() {
         let write =
             Effect::Write { path: "a.txt".into(), before: Some("one\ntwo\n".into()), after: "one\n\x1b[2K2\n".into() };
-        assert_eq!(console::strip_ansi_codes(&describe(&write)), "Change a.txt\n   1   one\n   2 - two\n   2 + ␛[2K2");
+        assert_eq!(
+            console::strip_ansi_codes(&describe(&write.shown("".as_ref()))),
+            "Change a.txt\n   1   one\n   2 - two\n   2 + ␛[2K2"
+        );
     }
 }

@@ -6,6 +6,8 @@ mod bench;
 mod chat;
 mod config;
 mod consent;
+mod cron;
+mod gateway;
 mod honcho;
 mod library;
 mod markdown;
@@ -15,6 +17,7 @@ mod model;
 mod provider;
 mod research;
 mod screen;
+mod serve;
 mod session;
 mod skill;
 
@@ -90,6 +93,20 @@ enum Command {
     /// Use other programs' tools, and offer them Hestia's
     #[command(subcommand)]
     Mcp(mcp::Command),
+    /// Keep one model for the terminal, an OpenAI-style API, schedules and chat platforms
+    Serve(serve::Options),
+    /// Run prompts and skills by the clock
+    #[command(subcommand)]
+    Cron(cron::Command),
+    /// Read what jobs have delivered, and what has gone wrong
+    Inbox {
+        /// Also what you have read
+        #[arg(long)]
+        all: bool,
+    },
+    /// Set up chat platforms, let people in, and install the server
+    #[command(subcommand)]
+    Gateway(gateway::Command),
     /// The child process that reads a document
     #[command(hide = true)]
     Extract { format: crate::extract::Format, path: std::path::PathBuf, out: std::path::PathBuf },
@@ -256,6 +273,10 @@ fn dispatch(cli: Cli, started: Instant) -> Result<ExitCode> {
         Command::Mcp(mcp::Command::Serve) => {
             return crate::mcp::serve(app()?.offered(&mut |event| screen.show(event))?).map(|()| ExitCode::SUCCESS);
         }
+        Command::Serve(options) => return serve::run(app()?, options, cli.json).map(|()| ExitCode::SUCCESS),
+        Command::Cron(command) => return cron::run(&app()?, command, cli.json),
+        Command::Inbox { all } => cron::inbox(&app()?.store(&mut |event| screen.show(event))?, all)?,
+        Command::Gateway(command) => gateway::run(&app()?, command, &mut screen)?,
         Command::Mcp(command) => mcp::run(&app()?, command, &mut screen)?,
         Command::Library(command) => library::run(&app()?, command, &mut screen)?,
         Command::Research(options) => research::run(app()?, options, &mut screen)?,

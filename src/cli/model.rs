@@ -10,7 +10,6 @@ use super::{Output, table};
 use crate::app::App;
 use crate::engine::Engine;
 use crate::models::{self, Entry, Installed, Machine};
-use crate::prompt::Prompts;
 use crate::protocol::{Channel, Message, Model, Offer, Request, Role, ToolSpec};
 use crate::text::{one_line, size};
 
@@ -198,7 +197,7 @@ fn info(app: &App, name: &str, machine: &Machine) -> Result<Output> {
 fn test(app: &App, name: &str, screen: &mut Screen) -> Result<Output> {
     let (name, launch) = app.choose(Some(name), &mut |event| screen.show(event))?;
     screen.busy("Testing");
-    let (engine, prompts) = (Engine::start(launch)?, Prompts::load(&app.paths.profile.join("prompts"))?);
+    let (engine, prompts) = (Engine::start(launch)?, app.prompts()?);
     let request = |phrase: &str| {
         let messages = vec![Message::new(Role::User, prompts.phrase(phrase, json!({}))?)];
         anyhow::Ok(Request { messages, max_tokens: 256, temperature: Some(0.0), ..Request::default() })

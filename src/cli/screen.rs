@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::consent;
 use super::markdown::Markdown;
-use crate::protocol::{Channel, Citation, Consent, Event, Outcome, Proposal, Step, ToolCall};
+use crate::protocol::{Channel, Consent, Event, Outcome, Proposal, Step, ToolCall};
 use crate::text::{count, one_line, printable};
 
 /// A prompt with fewer new tokens than this is read without a bar.
@@ -28,10 +28,6 @@ pub fn call_line(call: &ToolCall) -> String {
         |(_, value): (&String, &Value)| one_line(&value.as_str().map_or_else(|| value.to_string(), String::from), 40);
     let arguments: Vec<_> = call.arguments.as_object().into_iter().flatten().map(shown).collect();
     printable(&format!("{}({})", one_line(&call.name, 40), arguments.join(", ")))
-}
-
-pub fn source_line(citation: &Citation) -> String {
-    format!("Source: {}: “{}”", citation.place(), one_line(&citation.quote, usize::MAX - 1))
 }
 
 fn note(line: impl std::fmt::Display) {
@@ -122,7 +118,7 @@ impl Channel for Screen {
             }
             Event::Cited(citation) if self.answer.is_some() => {
                 self.settle();
-                drop(writeln!(std::io::stdout(), "{}", style(printable(&source_line(&citation))).dim()));
+                drop(writeln!(std::io::stdout(), "{}", style(printable(&citation.line())).dim()));
             }
             Event::Thinking(_) | Event::Text(_) | Event::Spent(_) | Event::Cited(_) => {}
             Event::CallStarted(call) => self.busy(&call_line(&call)),

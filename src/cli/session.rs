@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use serde_json::json;
 
-use super::screen::{Screen, call_line, source_line};
+use super::screen::{Screen, call_line};
 use super::{Output, on_interrupt, read_text, table};
 use crate::app::App;
 use crate::protocol::{Cancel, Channel, Event, Message, Role};
@@ -67,7 +67,7 @@ pub fn transcript(messages: &[Message]) -> String {
                 .into_iter()
                 .filter(|text| !text.is_empty())
                 .chain(calls)
-                .chain(message.citations.iter().map(source_line))
+                .chain(message.citations.iter().map(crate::protocol::Citation::line))
                 .map(|line| line + "\n")
                 .collect()
         }

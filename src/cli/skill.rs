@@ -100,6 +100,7 @@ pub fn start(mut app: App, Run { skill, input }: &Run, screen: &mut Screen) -> A
     let ask =
         Ask { skill: Some(skill.name.clone()), text: input.to_string(), cancel: on_interrupt()?, ..Ask::default() };
     let turn = agent.turn(&mut session, &ask, screen);
+    super::gateway::deliver_turn(&app, &turn, screen);
     Ok((agent, session, turn, ask.cancel))
 }
 

@@ -112,6 +112,7 @@ fn change(document: &mut DocumentMut, key: &str, value: Option<&str>) -> Result<
     let (tables, name) = key.rsplit_once('.').unwrap_or(("", key));
     let mut known = Config::default();
     known.providers.extend(tables.strip_prefix("providers.").map(|name| (name.to_owned(), Default::default())));
+    known.gateway.extend(tables.strip_prefix("gateway.").map(|name| (name.to_owned(), Default::default())));
     known.get(key)?;
     let mut table: &mut dyn TableLike = document.as_table_mut();
     for part in tables.split_terminator('.') {

@@ -2,6 +2,7 @@
 
 mod file;
 mod paths;
+mod server;
 mod trust;
 
 use std::collections::BTreeMap;
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 pub use file::{edit, read, replace, set, set_all};
 pub use paths::{Paths, expand_home, private_file, private_folder, real_path};
+pub use server::{PLATFORMS, Platform, Server};
 pub use trust::{
     ApprovalMode, Approvals, Fallback, KeySource, Network, Provider, ProviderKind, SearchEngine, Undo, Web,
 };
@@ -34,6 +36,8 @@ pub struct Config {
     pub compression: Compression,
     pub engine: Engine,
     pub sampling: Sampling,
+    pub server: Server,
+    pub gateway: BTreeMap<String, Platform>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -314,6 +318,7 @@ impl Config {
             ("agent.max_tokens", Some(self.agent.max_tokens as f64), 1.0, 1e7),
             ("tools.timeout_seconds", Some(self.tools.timeout_seconds as f64), 1.0, 604_800.0),
             ("library.timeout_seconds", Some(self.library.timeout_seconds as f64), 1.0, 604_800.0),
+            ("server.queue", Some(self.server.queue as f64), 1.0, 1024.0),
             ("undo.max_mb", Some(self.undo.max_mb as f64), 1.0, 1e7),
             ("memory.nudge_interval", Some(self.memory.nudge_interval as f64), 1.0, 1e6),
             ("memory.memory_char_limit", Some(self.memory.memory_char_limit as f64), 100.0, 1e6),
@@ -341,6 +346,6 @@ impl Config {
             !(engine.cache_type_v.is_quantized() && engine.flash_attention == Some(false)),
             "A quantized engine.cache_type_v needs flash attention. Remove engine.flash_attention = false, or use f16."
         );
-        self.check_trust()
+        self.check_trust().and_then(|()| self.check_server())
     }
 }

@@ -32,8 +32,12 @@ impl Paths {
             None | Some("" | "default") => home.clone(),
             Some(name) => home.join("profiles").join(plain_name(name, "profile")?),
         };
-        // In lower case, since some file systems would give Ann and ann one folder.
-        Ok(Self { home, profile, models, user: plain_name(user.unwrap_or(""), "user")?.to_lowercase() })
+        Ok(Self { home, profile, models, user: Self::user_name(user.unwrap_or(""))? })
+    }
+
+    /// In lower case, since some file systems would give Ann and ann one folder.
+    pub fn user_name(name: &str) -> Result<String> {
+        Ok(plain_name(name, "user")?.to_lowercase())
     }
 
     /// The folder of the user's own files.
@@ -94,6 +98,35 @@ impl Paths {
                 drop(std::fs::set_permissions(path, PermissionsExt::from_mode(mode & 0o700)));
             }
         }
+    }
+
+    /// The workspace of somebody who may not use the server's.
+    pub fn guest_room(&self) -> PathBuf {
+        self.own().join("workspace")
+    }
+
+    /// The server's socket, and other things that last only while it runs.
+    pub fn running(&self) -> PathBuf {
+        self.profile.join("run")
+    }
+
+    pub fn token(&self) -> PathBuf {
+        self.profile.join("secrets/server")
+    }
+
+    pub fn logs(&self) -> PathBuf {
+        self.profile.join("logs")
+    }
+
+    pub fn backups(&self) -> PathBuf {
+        self.profile.join("backups")
+    }
+
+    /// A file to lock.
+    pub fn lock(&self, name: &str) -> Result<File> {
+        let folder = self.profile.join("cache/locks");
+        private_folder(&folder)?;
+        Ok(private_file(&folder.join(name))?)
     }
 
     pub fn database(&self) -> PathBuf {

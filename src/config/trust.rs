@@ -137,6 +137,18 @@ pub enum KeySource {
 }
 
 impl KeySource {
+    pub fn parse(place: &str) -> Result<Self> {
+        match place.split_once(':') {
+            Some(("env", name)) if !name.is_empty() => Ok(Self::Variable(name.to_owned())),
+            Some(("file", rest))
+                if let Some(path) = rest.strip_prefix("//").map(expand_home).filter(|path| path.is_absolute()) =>
+            {
+                Ok(Self::File(path))
+            }
+            _ => bail!("has to say where the key is, as \"env:NAME\" or \"file:///path\", and not be the key itself"),
+        }
+    }
+
     pub fn read(&self) -> Result<String> {
         let (key, place) = match self {
             Self::Variable(name) => (std::env::var(name).unwrap_or_default(), format!("the variable {name}")),
@@ -154,15 +166,7 @@ impl KeySource {
 
 impl Provider {
     pub fn keys(&self) -> Result<Vec<KeySource>> {
-        let source = |value: &Value| match value.as_str().and_then(|text| text.split_once(':')) {
-            Some(("env", name)) if !name.is_empty() => Ok(KeySource::Variable(name.to_owned())),
-            Some(("file", rest))
-                if let Some(path) = rest.strip_prefix("//").map(expand_home).filter(|path| path.is_absolute()) =>
-            {
-                Ok(KeySource::File(path))
-            }
-            _ => bail!("has to say where the key is, as \"env:NAME\" or \"file:///path\", and not be the key itself"),
-        };
+        let source = |value: &Value| KeySource::parse(value.as_str().unwrap_or_default());
         match &self.api_key {
             Some(Value::Array(pool)) => pool.iter().map(source).collect(),
             one => one.iter().map(source).collect(),
@@ -177,6 +181,7 @@ impl Config {
             .values()
             .flat_map(|provider| provider.keys().unwrap_or_default())
             .chain(self.web.keys().unwrap_or_default())
+            .chain(self.gateway.values().flat_map(|platform| platform.keys().unwrap_or_default()))
             .collect()
     }
 

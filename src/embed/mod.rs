@@ -66,6 +66,26 @@ impl MiniLm {
         Ok(encoding.map_err(|error| anyhow!(error))?.get_ids().to_vec())
     }
 
+    /// One vector for a text of any length, the mean of its chunks', and about how many word pieces it has.
+    pub fn embed_mean(&self, texts: &[String]) -> Result<Vec<(Vec<f32>, usize)>> {
+        let (long, short): (Vec<_>, Vec<_>) = texts.iter().partition(|text| self.cuts(text).is_some());
+        let mut short = self.embed(&short.into_iter().map(String::as_str).collect::<Vec<_>>())?.into_iter();
+        let mut long = self
+            .embed_whole(&long.into_iter().map(|text| (String::new(), text.clone())).collect::<Vec<_>>())?
+            .into_iter();
+        let one = |text: &String| {
+            if self.cuts(text).is_none() {
+                return Ok((short.next().unwrap_or_default(), self.tokenize(text)?.len()));
+            }
+            let chunks = long.next().unwrap_or_default();
+            let sums: Vec<f32> =
+                (0..chunks.first().map_or(0, Vec::len)).map(|at| chunks.iter().map(|chunk| chunk[at]).sum()).collect();
+            let length = sums.iter().map(|sum| sum * sum).sum::<f32>().sqrt();
+            Ok((sums.iter().map(|sum| sum / length).collect(), chunks.len() * self.pieces))
+        };
+        texts.iter().map(one).collect()
+    }
+
     /// With a cross-encoder: how well each text answers `query`. Above zero is likely.
     pub fn relevance(&self, query: &str, texts: &[String]) -> Result<Vec<f32>> {
         let (tokenizer, bert) = self.loaded()?;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use llama_cpp_2::token::LlamaToken;
 use llama_cpp_2::vocab::VocabType;
 use llguidance::api::TopLevelGrammar;
@@ -43,6 +43,10 @@ impl TokenizerEnv for Vocabulary {
     }
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("No grammar can be made of the schema")]
+pub struct BadGrammar;
+
 pub struct Grammars {
     factory: ParserFactory,
     dialect: DialectName,
@@ -73,7 +77,7 @@ impl Grammars {
     }
 
     pub fn compile(&self, lark: String) -> Result<Matcher> {
-        Ok(Matcher::new(Ok(self.factory.create_parser(TopLevelGrammar::from_lark(lark))?)))
+        Ok(Matcher::new(Ok(self.factory.create_parser(TopLevelGrammar::from_lark(lark)).context(BadGrammar)?)))
     }
 
     /// Compiles `grammar`. If one tool's schema is beyond the compiler, that tool takes any values,

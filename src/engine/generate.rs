@@ -14,7 +14,7 @@ use super::sample::{sample, sampler};
 use super::tokenizer::Tokenizer;
 use crate::config::{Launch, Sampling};
 use crate::dialect::{self, Phase, Scanned, Scanner};
-use crate::protocol::{Event, Finish, Message, Reply, Request, Role, Sink, ToolCall, Usage};
+use crate::protocol::{Event, Finish, Message, Reply, Request, Role, Sink, ToolCall, Tuning, Usage};
 
 /// A reply is looping once its last tokens are one phrase this many times, over this many tokens.
 const LOOP_REPEATS: usize = 4;
@@ -76,11 +76,12 @@ impl<'a> Generation<'a> {
     ) -> Result<Self> {
         let scanner = Scanner::new(dialect::get(launch.dialect), &request.tools, prompt);
         let decoder = encoding_rs::UTF_8.new_decoder_without_bom_handling();
-        let sampling = Sampling { temperature: request.temperature.map(f64::from), ..Sampling::default() };
+        let Tuning { seed, top_p, .. } = request.tuning;
+        let sampling = Sampling { temperature: request.temperature.map(f64::from), seed, top_p, ..Sampling::default() };
         let matcher = grammars.for_reply(&request.tools, &request.offer)?;
         Ok(Self {
             stream: Stream { scanner, decoder, raw: String::new(), shown: [0; 2] },
-            sampler: sampler(&sampling.or(launch.sampling), tokenizer.model.n_vocab()),
+            sampler: sampler(&sampling.or(launch.sampling), &request.tuning, tokenizer.model.n_vocab()),
             constrained_throughout: matcher.is_some(),
             constrained_call: None,
             written: Vec::new(),

@@ -4,6 +4,7 @@ mod choice;
 mod constraint;
 mod draft;
 mod generate;
+pub mod heap;
 #[cfg(own_kernels)]
 mod kernels;
 mod load;
@@ -31,6 +32,7 @@ use crate::config::{DialectName, Launch};
 use crate::protocol::{Event, Model, Question, Reply, Request, Sink};
 use tokenizer::Tokenizer;
 
+pub use constraint::BadGrammar;
 pub use probe::Probe;
 pub use snapshots::{forget_all, forget_session};
 
@@ -55,11 +57,17 @@ enum Update {
     Done(Result<Box<Answer>>),
 }
 
+struct Order {
+    job: Job,
+    yields: bool,
+    updates: Sender<Update>,
+}
+
 type Loaded = Result<Arc<Tokenizer>>;
 
 /// Any number of threads may use it at once, and their replies are written in the same batches.
 pub struct Engine {
-    jobs: Option<Sender<(Job, Sender<Update>)>>,
+    jobs: Option<Sender<Order>>,
     thread: Option<JoinHandle<()>>,
     loaded: LazyLock<Loaded, Box<dyn FnOnce() -> Loaded + Send>>,
     guided: bool,
@@ -92,10 +100,35 @@ impl Engine {
         self.loaded.as_deref().map_err(|error| anyhow!("{error:#}"))
     }
 
+    /// The same model. If it `yields`, its work waits for all work that does not.
+    pub fn ranked(&self, yields: bool) -> Ranked<'_> {
+        Ranked { engine: self, yields }
+    }
+}
+
+pub struct Ranked<'a> {
+    engine: &'a Engine,
+    yields: bool,
+}
+
+impl Ranked<'_> {
+    pub fn reply(&self, request: Request, sink: Sink) -> Result<Reply> {
+        Ok(self.submit(Job::Reply(request), sink)?.reply)
+    }
+
+    pub fn choose(&self, question: Question, sink: Sink) -> Result<Vec<f32>> {
+        Ok(self.submit(Job::Choose(question), sink)?.shares)
+    }
+
+    pub fn warm(&self, request: Request) -> Result<()> {
+        self.submit(Job::Warm(request), &mut drop).map(drop)
+    }
+
     fn submit(&self, job: Job, sink: Sink) -> Result<Box<Answer>> {
-        self.tokenizer()?;
+        self.engine.tokenizer()?;
         let (sender, updates) = channel();
-        self.jobs.as_ref().and_then(|jobs| jobs.send((job, sender)).ok()).context(GONE)?;
+        let order = Order { job, yields: self.yields, updates: sender };
+        self.engine.jobs.as_ref().and_then(|jobs| jobs.send(order).ok()).context(GONE)?;
         loop {
             match updates.recv().context(GONE)? {
                 Update::Event(event) => sink(event),
@@ -120,15 +153,15 @@ impl Model for Engine {
     }
 
     fn reply(&self, request: Request, sink: Sink) -> Result<Reply> {
-        Ok(self.submit(Job::Reply(request), sink)?.reply)
+        self.ranked(false).reply(request, sink)
     }
 
     fn choose(&self, question: Question, sink: Sink) -> Result<Vec<f32>> {
-        Ok(self.submit(Job::Choose(question), sink)?.shares)
+        self.ranked(false).choose(question, sink)
     }
 
     fn warm(&self, request: Request) -> Result<()> {
-        self.submit(Job::Warm(request), &mut drop).map(drop)
+        self.ranked(false).warm(request)
     }
 }
 

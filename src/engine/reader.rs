@@ -22,6 +22,7 @@ pub struct Reading {
     /// The lengths of the starts that other prompts share.
     pub prefixes: Vec<usize>,
     pub session: Option<String>,
+    pub fleeting: bool,
     pub opens_turn: bool,
 }
 
@@ -31,6 +32,7 @@ struct Tenant {
     session: Option<String>,
     /// Whether the session has moved on since it was saved.
     unsaved: bool,
+    fleeting: bool,
     busy: bool,
     last_used: Instant,
 }
@@ -44,7 +46,7 @@ pub struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub fn new(pool: Pool<'a>, lanes: u32, tokenizer: &'a Tokenizer, snapshots: Snapshots) -> Self {
-        let nobody = Tenant { session: None, unsaved: false, busy: false, last_used: Instant::now() };
+        let nobody = Tenant { session: None, unsaved: false, fleeting: false, busy: false, last_used: Instant::now() };
         Self { pool, snapshots, tokenizer, tenants: vec![nobody; lanes as usize] }
     }
 
@@ -73,15 +75,21 @@ impl<'a> Reader<'a> {
             (is_own, goes_on.then_some(overlap), held == 0, std::cmp::Reverse(tenant.last_used))
         })?;
         if self.tenants[lane].session != reading.session {
-            self.save(lane);
+            self.evict(lane);
         }
-        (self.tenants[lane].session, self.tenants[lane].busy) = (reading.session.clone(), true);
+        let tenant = &mut self.tenants[lane];
+        (tenant.session, tenant.fleeting, tenant.busy) = (reading.session.clone(), reading.fleeting, true);
         Some(lane)
     }
 
     pub fn release(&mut self, lane: usize, moved_on: bool) {
         let tenant = &mut self.tenants[lane];
         (tenant.busy, tenant.last_used, tenant.unsaved) = (false, Instant::now(), tenant.unsaved || moved_on);
+    }
+
+    fn evict(&mut self, lane: usize) {
+        self.tenants[lane].unsaved &= !self.tenants[lane].fleeting;
+        self.save(lane);
     }
 
     fn save(&mut self, lane: usize) {
@@ -100,7 +108,7 @@ impl<'a> Reader<'a> {
         while self.pool.free() < cells {
             let holding = self.lanes(false).filter(|lane| !self.pool.tokens(*lane).is_empty());
             let Some(lane) = holding.min_by_key(|lane| self.tenants[*lane].last_used) else { return false };
-            self.save(lane);
+            self.evict(lane);
             self.pool.clear(lane);
         }
         true

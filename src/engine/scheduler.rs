@@ -17,6 +17,8 @@ use crate::protocol::{Event, Finish, Usage};
 const HEADROOM: usize = 128;
 /// The most tokens that drafts fill a batch up to.
 const DRAFTED_BATCH: usize = 32;
+/// The most tokens that a task which yields reads at once. Nothing can go ahead of a batch that has begun.
+const YIELDING_BATCH: usize = 64;
 
 struct Running<'a> {
     task: Task<'a>,
@@ -45,28 +47,41 @@ impl<'a> Scheduler<'a> {
         self.running.is_empty() && self.waiting.is_empty()
     }
 
-    /// Runs one batch.
-    pub fn step(&mut self) {
+    /// Whether it has a task that does not yield.
+    pub fn is_pressed(&self) -> bool {
+        self.waiting.iter().chain(self.running.iter().map(|running| &running.task)).any(|task| !task.yields())
+    }
+
+    /// Runs one batch. While the engine `is_pressed`, tasks that yield have no part in it.
+    pub fn step(&mut self, is_pressed: bool) {
         let (cancelled, others): (VecDeque<_>, _) = self.waiting.drain(..).partition(|task| task.cancel.is_set());
         self.waiting = others;
         cancelled.into_iter().for_each(|task| task.end(Ok(Finish::Cancelled)));
         self.settle(|_, running| Ok(running.task.cancel.is_set().then_some(Finish::Cancelled)));
-        self.admit();
+        self.waiting.make_contiguous().sort_by_cached_key(Task::yields);
+        self.admit(is_pressed);
         let (mut room, count) = (self.reader.pool.batch, self.running.len());
         for reads in [false, true] {
             self.settle(|scheduler, running| {
-                if running.prompt.is_some() == reads {
-                    scheduler.plan(running, room, count)?;
+                if running.task.yields() && is_pressed {
+                    running.piece.clear();
+                } else if running.prompt.is_some() == reads {
+                    scheduler.plan(
+                        running,
+                        if running.task.yields() { room.min(YIELDING_BATCH) } else { room },
+                        count,
+                    )?;
                     room -= running.piece.len();
                 }
                 Ok(None)
             });
         }
-        if self.running.is_empty() {
+        if self.running.iter().all(|running| running.piece.is_empty()) {
             return;
         }
         if !self.reader.make_room(self.reader.pool.batch - room) && self.running.len() > 1 {
-            return self.pause_newest();
+            let yielding = self.running.iter().rposition(|running| running.task.yields());
+            return self.pause(yielding.unwrap_or(self.running.len() - 1));
         }
         let scored = |running: &Running| {
             let reached = self.reader.pool.tokens(running.lane).len() + running.piece.len();
@@ -97,14 +112,20 @@ impl<'a> Scheduler<'a> {
     }
 
     /// Starts waiting tasks, in order. One long prompt is read at a time, so that the next can share its start.
-    fn admit(&mut self) {
-        while let Some(next) = self.waiting.front() {
+    fn admit(&mut self, is_pressed: bool) {
+        while let Some(next) = self.waiting.front().filter(|next| !(is_pressed && next.yields())) {
             let unread = |one: &Running| one.task.reading.tokens.len() - self.reader.pool.tokens(one.lane).len();
-            let is_reading = self.running.iter().any(|running| unread(running) > WORTH_LOADING);
-            if is_reading || !self.running.is_empty() && !self.reader.has_room(&next.reading, HEADROOM) {
+            let is_passed = |one: &Running| one.task.yields() && !next.yields();
+            if self.running.iter().any(|running| unread(running) > WORTH_LOADING && !is_passed(running)) {
                 return;
             }
-            let Some(lane) = self.reader.claim(&next.reading) else { return };
+            let fits = self.running.is_empty() || self.reader.has_room(&next.reading, HEADROOM);
+            let passed = self.running.iter().rposition(is_passed);
+            let Some(lane) = fits.then(|| self.reader.claim(&next.reading)).flatten() else {
+                let Some(at) = passed else { return };
+                self.pause(at);
+                continue;
+            };
             let Some(task) = self.waiting.pop_front() else { return };
             let mut running = Running { task, lane, prompt: None, piece: Vec::new(), drafted: 0 };
             match self.begin(&mut running) {
@@ -123,13 +144,13 @@ impl<'a> Scheduler<'a> {
         Ok(())
     }
 
-    /// When the pool is full, the newest task gives up its cells, and reads its text again once there is room.
-    fn pause_newest(&mut self) {
-        if let Some(running) = self.running.pop() {
-            self.reader.pool.clear(running.lane);
-            self.reader.release(running.lane, false);
-            self.waiting.push_front(running.task);
-        }
+    /// Has a task give up its lane and its cells. It reads its text again once there is room.
+    fn pause(&mut self, at: usize) {
+        let running = self.running.remove(at);
+        self.reader.pool.clear(running.lane);
+        self.reader.release(running.lane, false);
+        let place = if running.task.yields() { self.waiting.partition_point(|task| !task.yields()) } else { 0 };
+        self.waiting.insert(place, running.task);
     }
 
     /// Chooses a task's part of a batch that has `room` left and is shared by `count` tasks.

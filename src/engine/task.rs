@@ -1,6 +1,7 @@
 //! A job as the engine carries it from batch to batch.
 
 use std::sync::mpsc::Sender;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use llama_cpp_2::token::LlamaToken;
@@ -17,6 +18,9 @@ use crate::dialect;
 use crate::prompt::ChatTemplate;
 use crate::protocol::{Cancel, Event, Finish, Message, PromptTooLong, Request, Role};
 
+/// The longest that a task gives way to others, so that a busy server still gets through its jobs.
+const PATIENCE: Duration = Duration::from_secs(300);
+
 pub enum Work<'a> {
     Reply(Box<Generation<'a>>),
     Choose(Choice),
@@ -28,11 +32,16 @@ pub struct Task<'a> {
     pub reading: Reading,
     pub work: Work<'a>,
     pub aside: bool,
+    yields_until: Option<Instant>,
     pub cancel: Cancel,
     pub updates: Sender<Update>,
 }
 
 impl Task<'_> {
+    pub fn yields(&self) -> bool {
+        self.yields_until.is_some_and(|until| Instant::now() < until)
+    }
+
     pub fn sink(&self) -> impl FnMut(Event) + use<> {
         let updates = self.updates.clone();
         move |event| drop(updates.send(Update::Event(event)))
@@ -58,23 +67,31 @@ pub struct Intake<'a> {
 }
 
 impl<'a> Intake<'a> {
-    pub fn task(&self, job: Job, updates: Sender<Update>) -> Result<Task<'a>> {
+    pub fn task(&self, job: Job, yields: bool, updates: Sender<Update>) -> Result<Task<'a>> {
+        let yields_until = yields.then(|| Instant::now() + PATIENCE);
         Ok(match job {
             Job::Reply(request) => {
                 let prompt = self.render(&request.messages, &request)?;
                 let reading = self.reading(&request, self.tokenizer.encode_prompt(&prompt))?;
                 let (aside, cancel) = (request.aside, request.cancel.clone());
                 let generation = Generation::new(self.launch, self.tokenizer, self.grammars, request, &prompt)?;
-                Task { reading, work: Work::Reply(Box::new(generation)), aside, cancel, updates }
+                Task { reading, work: Work::Reply(Box::new(generation)), aside, yields_until, cancel, updates }
             }
             Job::Warm(request) => {
                 let reading = self.reading(&request, self.start_of(&request, request.messages.len())?)?;
-                Task { reading, work: Work::Warm, aside: request.aside, cancel: request.cancel, updates }
+                Task { reading, work: Work::Warm, aside: request.aside, yields_until, cancel: request.cancel, updates }
             }
             Job::Choose(question) => {
                 let mut choice = Choice::new(self.tokenizer, &question)?;
                 let reading = choice.next_fork()?.unwrap_or_default();
-                Task { reading, work: Work::Choose(choice), aside: true, cancel: question.cancel, updates }
+                Task {
+                    reading,
+                    work: Work::Choose(choice),
+                    aside: true,
+                    yields_until,
+                    cancel: question.cancel,
+                    updates,
+                }
             }
         })
     }
@@ -110,6 +127,7 @@ impl<'a> Intake<'a> {
         Ok(Reading {
             prefixes: request.fixed.iter().map(length).collect::<Result<_>>()?,
             session: request.session.clone().filter(|_| !request.aside),
+            fleeting: request.fleeting,
             opens_turn: request.messages.last().is_some_and(|last| last.role != Role::Tool),
             tokens,
         })

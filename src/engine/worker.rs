@@ -1,7 +1,7 @@
 //! The engine's thread: it loads the model, takes jobs in, and keeps the schedulers going.
 
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -14,7 +14,7 @@ use super::scheduler::Scheduler;
 use super::snapshots::Snapshots;
 use super::task::Intake;
 use super::tokenizer::Tokenizer;
-use super::{Job, Update, load};
+use super::{Order, Update, load};
 use crate::config::{Launch, SIDE_CONTEXT};
 use crate::prompt::ChatTemplate;
 use crate::protocol::Finish;
@@ -22,11 +22,7 @@ use crate::protocol::Finish;
 /// A conversation is saved after this long a pause, when it loses its lane, and at the end.
 const IDLE_SAVE: Duration = Duration::from_secs(60);
 
-pub fn run(
-    launch: &Launch,
-    jobs: &Receiver<(Job, Sender<Update>)>,
-    on_ready: impl FnOnce(Arc<Tokenizer>),
-) -> Result<()> {
+pub fn run(launch: &Launch, jobs: &Receiver<Order>, on_ready: impl FnOnce(Arc<Tokenizer>)) -> Result<()> {
     let tokenizer = Arc::new(Tokenizer::new(Arc::new(load::model(launch)?))?);
     let vocab = tokenizer.model.vocab();
     let [bos, eos] = [vocab.bos(), vocab.eos()].map(|token| String::from_utf8_lossy(tokenizer.piece(token)));
@@ -45,7 +41,7 @@ pub fn run(
     loop {
         let is_idle = schedulers.iter().all(Scheduler::is_idle);
         match jobs.recv_timeout(if is_idle { IDLE_SAVE } else { Duration::ZERO }) {
-            Ok((job, updates)) => match intake.task(job, updates.clone()) {
+            Ok(Order { job, yields, updates }) => match intake.task(job, yields, updates.clone()) {
                 Err(error) => drop(updates.send(Update::Done(Err(error)))),
                 // A choice among fewer than two needs no model.
                 Ok(task) if task.reading.tokens.is_empty() => task.end(Ok(Finish::Complete)),
@@ -58,7 +54,10 @@ pub fn run(
                 },
             },
             Err(RecvTimeoutError::Timeout) if is_idle => schedulers[0].reader.save_all(),
-            Err(RecvTimeoutError::Timeout) => schedulers.iter_mut().for_each(Scheduler::step),
+            Err(RecvTimeoutError::Timeout) => {
+                let is_pressed = schedulers.iter().any(Scheduler::is_pressed);
+                schedulers.iter_mut().for_each(|scheduler| scheduler.step(is_pressed));
+            }
             Err(RecvTimeoutError::Disconnected) => break,
         }
     }

@@ -132,6 +132,7 @@ impl Memory {
             apply(&mut || store.rewrite(&session, &changed))?;
         }
         apply(&mut || store.redact_actions(&|text| redactor.redact(text)))?;
+        apply(&mut || store.redact_results(&|text| redactor.redact(text)))?;
         apply(&mut || store.forget_tasks(&|text| redactor.finds(text)))?;
         apply(&mut || store.scrub())?;
         Ok(erased)

@@ -1,8 +1,11 @@
 //! The one door to the network. Nothing else may make an HTTP client.
 
+mod api;
 mod fetch;
+mod socket;
 
 use std::collections::BTreeMap;
+pub use std::net::Shutdown;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -14,7 +17,9 @@ use url::{Host, Url};
 
 use crate::config::Network;
 
+pub use api::{Answer, Api};
 pub use fetch::{Page, authority};
+pub use socket::Frame;
 
 const MAX_REDIRECTS: usize = 10;
 
@@ -28,6 +33,14 @@ fn is_loopback(url: &Url) -> bool {
         Some(Host::Ipv6(address)) => address.to_canonical().is_loopback(),
         None => false,
     }
+}
+
+/// Listens on this machine alone. With a port of zero, on any that is free.
+pub fn listen(port: u16) -> Result<std::net::TcpListener> {
+    let listener = std::net::TcpListener::bind((std::net::Ipv4Addr::LOCALHOST, port));
+    let listener = listener.with_context(|| format!("Cannot listen on port {port}. Choose another with --port"))?;
+    listener.set_nonblocking(true)?;
+    Ok(listener)
 }
 
 impl Net {

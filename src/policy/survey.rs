@@ -79,6 +79,8 @@ pub struct Survey {
     revealed: Vec<PathBuf>,
     /// The hosts that the model has chosen to fetch from.
     chosen: Vec<String>,
+    /// What it sets up jobs to do.
+    tasks: Vec<String>,
     pub access: Access,
 }
 
@@ -115,6 +117,7 @@ impl Survey {
             changed: Vec::new(),
             revealed: Vec::new(),
             chosen: Vec::new(),
+            tasks: Vec::new(),
             access: Access::default(),
         };
         for effect in effects {
@@ -135,6 +138,15 @@ impl Survey {
                 Effect::Remove(path) => survey.change(path, Change::Delete, None),
                 Effect::Fetch { url, chosen } => survey.fetch(url, *chosen),
                 Effect::Skill { .. } => survey.raise(Risk::High, "changes how later requests are carried out"),
+                Effect::Schedule { task, .. } => {
+                    survey.tasks.push(task.clone());
+                    survey.raise(Risk::Medium, "sets up a job that runs unattended");
+                }
+                Effect::Unschedule(_) => survey.raise(Risk::Medium, "cancels a job"),
+                Effect::Send { own: true, to, .. } => {
+                    survey.raise(Risk::Medium, &format!("sends you a message on {to}"))
+                }
+                Effect::Send { to, .. } => survey.raise(Risk::High, &format!("sends a message to {to}")),
                 Effect::Linger if survey.opaque || !survey.changed.is_empty() => {
                     survey.raise(Risk::High, "keeps running, so undo cannot cover what it changes");
                 }
@@ -223,7 +235,17 @@ impl Survey {
     }
 
     /// An address can carry data. So once the model has read foreign text, one of its own choosing is of high risk.
+    /// So is a job that is not in the user's words, since its prompt will pass for them.
     pub fn consider(&mut self, case: &Case) {
+        // The time and the platform may have been taken out of the middle.
+        let is_said = |task: &String| {
+            let bare = |word: &str| word.trim_matches([',', '.', ':', ';', '!', '?']).to_lowercase();
+            let mut said = case.said.last().into_iter().flat_map(|said| said.split_whitespace()).map(bare);
+            task.split_whitespace().map(bare).all(|word| said.any(|own| own == word))
+        };
+        if !self.tasks.iter().all(is_said) {
+            self.raise(Risk::High, "will act on words that are not yours");
+        }
         for host in self
             .chosen
             .clone()

@@ -1,6 +1,6 @@
 //! What a tool would do, and what it is let do.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -62,6 +62,63 @@ pub enum Effect {
         before: Option<String>,
         after: String,
     },
+    /// A job that is to run unattended.
+    Schedule {
+        when: String,
+        task: String,
+    },
+    /// The end of such a job.
+    Unschedule(String),
+    /// A message to a chat, which is the user's `own` or else somebody's.
+    Send {
+        to: String,
+        text: String,
+        own: bool,
+    },
+}
+
+/// An effect as a person reads it.
+#[derive(Debug, Default, Serialize)]
+pub struct Shown {
+    pub title: String,
+    pub text: String,
+    /// Stretches of changed lines, each line with its number and one of `+`, `-` and a space.
+    pub hunks: Vec<Vec<(usize, char, String)>>,
+}
+
+impl Effect {
+    /// Paths are given from `here`.
+    pub fn shown(&self, here: &Path) -> Shown {
+        let name = |path: &Path| path.strip_prefix(here).unwrap_or(path).display().to_string().replace('\n', "␊");
+        let with = |title: String, text: &str| Shown { title, text: text.to_owned(), ..Shown::default() };
+        let change = |title: String, before: &Option<String>, after: &str| Shown {
+            title,
+            hunks: crate::text::hunks(before.as_deref().unwrap_or(""), after),
+            ..Shown::default()
+        };
+        match self {
+            Self::Move { from, to } => with(format!("Move {} to {}", name(from), name(to)), ""),
+            Self::Copy { from, to } => with(format!("Copy {} to {}", name(from), name(to)), ""),
+            Self::Remove(path) => with(format!("Delete {}", name(path)), ""),
+            Self::Read(path) => with(format!("Read {}", name(path)), ""),
+            Self::Fetch { url, .. } => with(format!("Fetch {url}"), ""),
+            Self::Linger => with("Leave it running".into(), ""),
+            Self::Call { tool, arguments, .. } => with(format!("Call {tool}"), arguments),
+            Self::Run(command, _) => with("Run".into(), command),
+            Self::Schedule { when, task } => with(format!("Schedule, for {when}"), task),
+            Self::Unschedule(task) => with("Cancel the job".into(), task),
+            Self::Send { to, text, .. } => with(format!("Send to {to}"), text),
+            Self::Skill { name, before, after } => change(
+                format!("{} the skill {name}", if before.is_some() { "Change" } else { "Activate" }),
+                before,
+                after,
+            ),
+            Self::Note { before, after } => change("Change the notes".into(), before, after),
+            Self::Write { path, before, after } => {
+                change(format!("{} {}", if before.is_some() { "Change" } else { "Create" }, name(path)), before, after)
+            }
+        }
+    }
 }
 
 type Work = Box<dyn FnOnce(&Permit) -> Result<String> + Send>;
@@ -108,6 +165,15 @@ pub struct Proposal<'a> {
     pub details: Vec<String>,
     /// What a lasting consent would allow. If this is empty, consent can be given only once.
     pub rules: Vec<String>,
+}
+
+impl Proposal<'_> {
+    /// What it does. What it reads is left out, unless that is all.
+    pub fn shown(&self, here: &Path) -> Vec<Shown> {
+        let reads = |effect: &Effect| matches!(effect, Effect::Read(_));
+        let only_reads = self.effects.iter().all(reads);
+        self.effects.iter().filter(|effect| only_reads || !reads(effect)).map(|effect| effect.shown(here)).collect()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -10,7 +10,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-pub use action::{Access, Action, Consent, Effect, Permit, Proposal, Risk};
+pub use action::{Access, Action, Consent, Effect, Permit, Proposal, Risk, Shown};
 
 const OWN_NAME: &str = "hestia";
 
@@ -57,6 +57,11 @@ impl Citation {
             None if self.heading.is_empty() => name.to_owned(),
             None => format!("{name}, under “{}”", self.heading),
         }
+    }
+
+    /// As it stands under an answer.
+    pub fn line(&self) -> String {
+        format!("Source: {}: “{}”", self.place(), crate::text::one_line(&self.quote, usize::MAX - 1))
     }
 }
 
@@ -159,14 +164,14 @@ pub fn parameters(schema: &Value) -> impl Iterator<Item = (&str, &Value, bool)> 
 }
 
 /// One way to call a tool, with a narrowed schema for exactly the arguments to be given.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CallShape {
     pub tool: String,
     pub arguments: Map<String, Value>,
 }
 
 /// What the model may produce in one step.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Offer {
     /// The calls allowed, or `None` for any call of any tool in the request.
     pub calls: Option<Vec<CallShape>>,
@@ -193,13 +198,24 @@ impl Cancel {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+/// How one reply's sampling differs from the settings, apart from its temperature.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Tuning {
+    pub seed: Option<u32>,
+    pub top_p: Option<f64>,
+    pub frequency_penalty: f32,
+    pub presence_penalty: f32,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Request {
     pub messages: Vec<Message>,
     /// Counts of leading messages that other conversations share, in rising order.
     pub fixed: Vec<usize>,
     /// The session whose saved state may be taken up.
     pub session: Option<String>,
+    /// Whether that state is worth saving only in a pause, and not each time that it loses its lane.
+    pub fleeting: bool,
     /// Whether it runs in the side context, and so leaves the conversation's cache alone.
     pub aside: bool,
     pub tools: Vec<ToolSpec>,
@@ -208,20 +224,23 @@ pub struct Request {
     pub offer: Offer,
     pub max_tokens: usize,
     pub temperature: Option<f32>,
+    pub tuning: Tuning,
+    #[serde(skip)]
     pub cancel: Cancel,
 }
 
 /// A choice among a few continuations of plain text, made apart from the conversation.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Question {
     /// The part that is the same every time, and so is cached.
     pub examples: String,
     pub case: String,
     pub options: Vec<String>,
+    #[serde(skip)]
     pub cancel: Cancel,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Finish {
     #[default]
     Complete,
@@ -231,20 +250,21 @@ pub enum Finish {
     Cancelled,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Usage {
     pub prompt_tokens: usize,
     pub cached_tokens: usize,
     pub generated_tokens: usize,
     /// How many runs of the model the generated tokens took.
     pub batches: usize,
+    #[serde(skip)]
     pub first_token: Option<Instant>,
     pub prefill: Duration,
     pub decode: Duration,
 }
 
 /// What requests to one provider came to.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Spending {
     pub provider: String,
     pub model: String,
@@ -256,7 +276,7 @@ pub struct Spending {
     pub cost: Option<f64>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Reply {
     pub message: Message,
     /// Set when a call was begun but is cut off or unreadable. Nothing of it may run.
@@ -265,7 +285,7 @@ pub struct Reply {
     pub usage: Usage,
 }
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, thiserror::Error, Serialize, Deserialize)]
 #[error(
     "The prompt is {tokens} tokens long, and the window of {window} has room for {room}. \
      Shorten it, put the text in a file and name the file, or raise --ctx."
@@ -276,7 +296,8 @@ pub struct PromptTooLong {
     pub room: usize,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Event {
     Notice(String),
     /// A long job, such as a download, has reached `done` of `total` bytes.
@@ -287,6 +308,7 @@ pub enum Event {
     },
     /// The same, in things other than bytes.
     Progress {
+        #[serde(skip_deserializing)]
         label: &'static str,
         done: usize,
         total: usize,
@@ -333,7 +355,7 @@ pub trait Embedder: Send + Sync {
 }
 
 /// A call and what came of it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Step {
     pub call: ToolCall,
     pub outcome: Outcome,

@@ -30,7 +30,7 @@ pub use file::{Program, Step};
 pub use fill::{Filler, typed_input};
 pub use route::{Match, Stats, gist};
 pub use run::{FailedStep, run};
-pub use schema::{BadInput, describe as describe_inputs, read as typed_value};
+pub use schema::{BadInput, complete as complete_input, describe as describe_inputs, read as typed_value};
 pub use template::{figure, shown};
 
 const GUIDE: &str = "SKILL.md";

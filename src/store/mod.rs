@@ -5,12 +5,16 @@ mod erase;
 mod hindsight;
 mod index;
 mod library;
+mod mail;
+mod people;
 mod profiles;
+mod schedules;
 mod sessions;
 mod skills;
 #[cfg(test)]
 mod tests;
 mod trust;
+mod upkeep;
 mod vectors;
 mod work;
 
@@ -28,7 +32,10 @@ pub use erase::Erased;
 pub use hindsight::Review;
 pub use index::{Entry, searchable};
 pub use library::{Filed, Filing, Passage, Source};
+pub use mail::{Attachment, Begun, Incoming, Outgoing};
+pub use people::{Pairing, Seat, Thread};
 pub use profiles::{Profile, Subject};
+pub use schedules::{Delivery, Run, RunStatus, Schedule, Task};
 pub use sessions::{Compression, Session, Summary};
 pub use skills::{SkillState, Use, Version, VersionStatus};
 pub use trust::{Audited, Held};
@@ -43,13 +50,14 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/2.sql"),
     include_str!("migrations/3.sql"),
     include_str!("migrations/4.sql"),
+    include_str!("migrations/5.sql"),
 ];
 
 /// File systems without the shared memory that a write-ahead log needs.
 const SHARED_FILE_SYSTEMS: &[&str] =
     &["nfs", "cifs", "smb", "9p", "virtiofs", "vboxsf", "vmhgfs", "fuse.", "lustre", "afs"];
 
-/// The database as one user sees it. No method reaches another user's rows.
+/// The database as one user sees it. Only the server's own tables, of jobs and mail, are the whole profile's.
 pub struct Store {
     db: Mutex<Connection>,
     user: String,
@@ -67,7 +75,17 @@ fn first<T: rusqlite::types::FromSql>(row: &Row) -> Result<T> {
     Ok(row.get(0)?)
 }
 
+/// What the first column holds as JSON.
+fn entry<T: serde::de::DeserializeOwned>(row: &Row) -> Result<T> {
+    Ok(serde_json::from_str(row.get_ref(0)?.as_str()?)?)
+}
+
 impl Store {
+    /// Empty for the profile's owner.
+    pub fn user(&self) -> &str {
+        &self.user
+    }
+
     pub fn open(path: &Path, user: &str, sink: Sink) -> Result<Self> {
         let folder = path.parent().context("The database has no folder")?;
         crate::config::private_folder(folder)?;

@@ -172,6 +172,24 @@ impl Store {
         })
     }
 
+    /// The id of the latest session that is neither `other` nor a scheduled job's.
+    pub fn latest(&self, other: &str) -> Result<Option<String>> {
+        let sql = "SELECT id FROM sessions WHERE user = ? AND id <> ? AND id NOT IN (SELECT session FROM runs)
+                   ORDER BY updated_at DESC, rowid DESC LIMIT 1";
+        Ok(select(&self.db(), sql, (&self.user, other), first)?.pop())
+    }
+
+    /// Takes the session whose conversation has come to `digest`. Of two that go on from there, only one gets it.
+    pub fn take_transcript(&self, digest: &str) -> Result<Option<String>> {
+        self.write(|db| {
+            Ok(select(db, "DELETE FROM transcripts WHERE digest = ? RETURNING session", [digest], first)?.pop())
+        })
+    }
+
+    pub fn keep_transcript(&self, session: &str, digest: &str) -> Result<()> {
+        self.execute("REPLACE INTO transcripts SELECT id, ? FROM sessions WHERE id = ?", (digest, session)).map(drop)
+    }
+
     /// The session whose id is, or alone begins with, `id`.
     pub fn session(&self, id: &str) -> Result<Session> {
         let db = self.db();

@@ -64,3 +64,19 @@ fn a_newer_or_damaged_database_is_refused_and_left_alone() {
     assert_has(&failure(open(&folder)), "move it aside");
     assert_eq!(std::fs::read_to_string(folder.path().join("state.db")).unwrap(), junk);
 }
+
+#[test]
+fn a_database_of_each_earlier_version_opens_whole() {
+    for version in 1..MIGRATIONS.len() {
+        let (folder, mut session) = (TempDir::new().unwrap(), begin());
+        let db = Connection::open(folder.path().join("state.db")).unwrap();
+        db.execute_batch(&format!("{} PRAGMA user_version = {version}", MIGRATIONS[..version].concat())).unwrap();
+        Store { db: Mutex::new(db), user: String::new() }
+            .append(&mut session, Message::new(Role::User, "kept"))
+            .unwrap();
+        let store = open(&folder).unwrap();
+        assert!(
+            store.session(&session.id).unwrap().messages == session.messages && store.schedules().unwrap().is_empty()
+        );
+    }
+}

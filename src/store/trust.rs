@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Store, first, now, select};
+use super::{Store, entry, first, now, select};
 use crate::config::ApprovalMode;
 use crate::protocol::{Risk, Spending, ToolCall};
 
@@ -40,10 +40,6 @@ pub struct Held {
     pub provider: Option<String>,
     /// What the guide had yet to do.
     pub plan: Value,
-}
-
-fn entry<T: DeserializeOwned>(row: &rusqlite::Row) -> Result<T> {
-    Ok(serde_json::from_str(row.get_ref(0)?.as_str()?)?)
 }
 
 impl Store {

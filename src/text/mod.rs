@@ -50,6 +50,17 @@ pub fn printable(text: &str) -> String {
     text.replace("\r\n", "\n").chars().map(shown).collect()
 }
 
+/// The stretches in which two texts differ: each line with its number and one of `+`, `-` and a space.
+pub fn hunks(before: &str, after: &str) -> Vec<Vec<(usize, char, String)>> {
+    let diff = similar::TextDiff::configure().timeout(std::time::Duration::from_secs(2)).diff_lines(before, after);
+    let line = |change: similar::Change<&str>| {
+        let (number, sign) = (change.new_index().or(change.old_index()).unwrap_or(0) + 1, change.tag().to_string());
+        (number, sign.chars().next().unwrap_or(' '), printable(change.value()).trim_end_matches('\n').to_owned())
+    };
+    let hunk = |group: &Vec<_>| group.iter().flat_map(|operation| diff.iter_changes(operation)).map(line).collect();
+    diff.grouped_ops(2).iter().map(hunk).collect()
+}
+
 /// A size such as `1.1 GB`.
 pub fn size(bytes: u64) -> String {
     match bytes {
@@ -104,6 +115,13 @@ pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
 pub fn random_id(n: usize) -> String {
     const ALPHABET: &[u8] = b"abcdefghjkmnpqrstuvwxyz23456789";
     (0..n).map(|_| char::from(ALPHABET[fastrand::usize(..ALPHABET.len())])).collect()
+}
+
+/// `bytes` of the system's randomness, in hexadecimal. Unlike an id, it cannot be guessed.
+pub fn random_secret(bytes: usize) -> Result<String> {
+    let mut secret = vec![0; bytes];
+    getrandom::fill(&mut secret).map_err(|error| anyhow::anyhow!("The system gave no random bytes: {error}"))?;
+    Ok(hex::encode(secret))
 }
 
 #[cfg(test)]

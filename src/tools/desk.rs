@@ -16,6 +16,7 @@ use crate::library::{Library, Quote};
 use crate::memory::Memory;
 use crate::policy::Gate;
 use crate::sandbox::Workspace;
+use crate::schedule::Post;
 use crate::store::Store;
 use crate::{search, text};
 
@@ -33,6 +34,7 @@ pub struct Desk {
     /// The texts of the latest documents that were read, each with its path and time.
     pub extracted: Mutex<VecDeque<(PathBuf, SystemTime, String)>>,
     pub web: config::Web,
+    pub post: Post,
     pub saved: PathBuf,
     pub gate: Gate,
     pub processes: Processes,
@@ -42,8 +44,8 @@ pub struct Desk {
 
 impl Desk {
     pub fn new(workspace: Workspace, memory: Memory, library: Library, saved: PathBuf, result_bytes: usize) -> Self {
-        let (quoted, extracted, web, gate, processes) = Default::default();
-        Self { workspace, memory, library, quoted, extracted, web, saved, gate, processes, result_bytes }
+        let (quoted, extracted, web, post, gate, processes) = Default::default();
+        Self { workspace, memory, library, quoted, extracted, web, post, saved, gate, processes, result_bytes }
     }
 
     /// A desk on a throwaway folder, with no memory or library. Nothing there needs consent.

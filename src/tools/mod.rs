@@ -9,6 +9,7 @@ mod files;
 mod grounding;
 mod lines;
 mod memory;
+mod post;
 mod processes;
 mod query;
 mod read;
@@ -171,6 +172,8 @@ const TOOLSETS: &[(&str, bool, &[Entry])] = {
             &[entry::<terminal::Terminal>(), entry::<terminal::Python>(), entry::<processes::Process>()],
         ),
         ("agent", true, &[entry::<Clarify>(), entry::<Delegate>(), entry::<UseSkill>()]),
+        ("schedule", true, &[entry::<post::Plan>()]),
+        ("messages", true, &[entry::<post::SendMessage>()]),
         // Its tools are those of the servers.
         ("mcp", true, &[]),
     ]
@@ -197,9 +200,18 @@ pub fn enabled(desk: &Arc<Desk>, settings: &config::Tools, guided: bool) -> Vec<
         .filter(|(name, _)| desk.memory.settings.enabled || !MEMORY_TOOLS.contains(name))
         .filter(|(name, _)| *name != "library_search" || desk.library.store.has_documents().unwrap_or(true))
         .filter(|(name, _)| *name != "web_search" || guided || desk.web.search.is_some())
+        .filter(|(name, _)| *name != "send_message" || !desk.post.platforms.is_empty())
         .filter(|(name, _)| has(&settings.allow, name).unwrap_or(true))
         .map(|(_, make)| make(desk))
         .collect()
+}
+
+/// The toolsets that are on, but for those that are `barred`.
+pub fn toolsets_without(settings: &config::Tools, guided: bool, barred: &[&str]) -> Vec<String> {
+    let usual = TOOLSETS.iter().filter(|(_, general, _)| guided || *general || settings.allow.is_some());
+    let mut sets = settings.toolsets.clone().unwrap_or_else(|| usual.map(|set| set.0.to_owned()).collect());
+    sets.retain(|name| !barred.contains(&name.as_str()));
+    sets
 }
 
 /// The name of every built-in tool.

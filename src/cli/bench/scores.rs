@@ -12,7 +12,6 @@ use super::super::{Output, read_text, table};
 use crate::app::App;
 use crate::bench::{Setting, Share, bfcl, tasks};
 use crate::engine::Engine;
-use crate::prompt::Prompts;
 use crate::protocol::{Channel, Event};
 
 #[derive(clap::Args)]
@@ -77,7 +76,7 @@ pub fn tools(mut app: App, options: &Tools, screen: &mut Screen) -> Result<Outpu
     let (model, usual) = app.choose(options.model.as_deref(), &mut |event| screen.show(event))?;
     let setting = Setting { model, engine: app.config.engine.clone() };
     let engine = Engine::start(setting.launch(&mut app, usual.context as usize)?)?;
-    let (prompts, mut outcomes) = (Prompts::load(&app.paths.profile.join("prompts"))?, Vec::new());
+    let (prompts, mut outcomes) = (app.prompts()?, Vec::new());
     for (done, case) in cases.iter().enumerate() {
         screen.show(Event::Progress { label: "Calling", done, total: cases.len() });
         let outcome = outcomes.push_mut(case.run(&engine, &prompts));

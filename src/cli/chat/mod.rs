@@ -50,8 +50,7 @@ pub fn run(mut app: App, options: &Options) -> Result<ExitCode> {
     options.overrides.apply(&mut app);
     let mut screen = Screen::new(true);
     let store = app.store(&mut drop)?;
-    let latest =
-        || Ok(store.sessions()?.into_iter().next().context("There is no session to continue. `hestia` starts one")?.id);
+    let latest = || store.latest("")?.context("There is no session to continue. `hestia` starts one");
     let id = options.latest.then(latest).or(options.session.clone().map(anyhow::Ok)).transpose()?;
     let resumed = id.map(|id| store.session(&id)).transpose()?;
     let name = options.overrides.model.as_deref().or_else(|| app.model_of(resumed.as_ref()?));
@@ -107,6 +106,8 @@ impl Chat {
 
     /// Waits for the user, and meanwhile lets the agent use the pause. What it has to say comes after the line.
     fn next_line(&mut self, editor: &mut Editor) -> Result<Option<String>> {
+        let news = self.agent.iter().flat_map(|agent| agent.store.take_notices(false)).flatten().collect::<Vec<_>>();
+        news.into_iter().for_each(|(_, text)| self.notice(format!("From your inbox: {text}")));
         let (typed, (sender, lines), mut notices) = (Cancel::default(), channel(), Vec::new());
         let line = std::thread::scope(|scope| {
             scope.spawn(|| {
@@ -155,6 +156,7 @@ impl Chat {
         self.screen.busy("");
         let turn = agent.turn(&mut self.session, &Ask { cancel: self.cancel.clone(), ..ask }, &mut self.screen);
         self.screen.settle();
+        super::gateway::deliver_turn(&self.app, &turn, &mut self.screen);
         let learned = agent.learn(&self.session, &turn, &self.cancel, &mut self.screen);
         learned.err().filter(|error| !error.is::<Cancelled>()).iter().for_each(report);
         provider::totals(&turn.spent).iter().for_each(|spent| self.notice(provider::bill(spent)));

@@ -1,5 +1,7 @@
 //! Drafts, forced text and batched sequences take fewer runs of the model, and change no word.
 
+use std::time::Instant;
+
 use llama_cpp_2::token::LlamaToken;
 use serde_json::json;
 
@@ -106,6 +108,25 @@ fn requests_at_once_share_one_prefix_and_get_what_each_would_alone() {
     let alone = slowly(bare(&bench));
     for (request, together) in requests.iter().zip(replies) {
         assert_eq!(together.message, reply(&alone, request).message);
+    }
+}
+
+#[test]
+fn a_reply_that_yields_lets_another_pass_and_ends_as_it_would_alone() {
+    for lanes in [1, 4] {
+        let bench = Bench::new();
+        let mut launch = bare(&bench);
+        launch.engine.sequences = lanes;
+        let (engine, job, (begun, begins)) = (slowly(launch), counting("", 11, 150), std::sync::mpsc::channel());
+        let (passing, (passed, ended)) = std::thread::scope(|scope| {
+            let sink = move |event| _ = matches!(event, Event::Text(_)).then(|| begun.send(()));
+            let passed =
+                scope.spawn(|| (engine.ranked(true).reply(job.clone(), &mut { sink }).unwrap(), Instant::now()));
+            begins.recv().unwrap();
+            (reply(&engine, &counting("", 501, 200)).usage, passed.join().unwrap())
+        });
+        assert!(passing.first_token.unwrap() + passing.decode <= ended, "the shorter reply did not wait");
+        assert_eq!(passed.message, reply(&engine, &job).message);
     }
 }
 

@@ -1,0 +1,76 @@
+//! The server's profile, from which each request gets an `App` of its own.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::App;
+use crate::config::private_folder;
+use crate::keeper::{Keeper, Ticket};
+use crate::protocol::Sink;
+use crate::store::{Seat, Store};
+use crate::tools;
+
+/// With these a guest could reach the owner's files, network or programs.
+const NOT_FOR_GUESTS: [&str; 3] = ["terminal", "web", "mcp"];
+
+pub struct Host {
+    /// With the settings as they were at the start.
+    pub first: App,
+    pub keeper: Arc<Keeper>,
+    /// The owner's.
+    pub store: Store,
+    /// Applies the command line's options.
+    adjust: Box<dyn Fn(&mut App) + Send + Sync>,
+}
+
+impl Host {
+    /// Chooses the model, but does not load it.
+    pub fn new(
+        mut app: App,
+        model: Option<&str>,
+        adjust: impl Fn(&mut App) + Send + Sync + 'static,
+        sink: Sink,
+    ) -> Result<Self> {
+        adjust(&mut app);
+        app.folder = Some(app.workspace()?.root().to_owned());
+        let (name, launch) = match model.or(app.config.model.as_deref()) {
+            Some(provider) if provider.starts_with('@') => {
+                app.bare_model(provider).map(|_| (provider.to_owned(), None))?
+            }
+            _ => app.choose(model, sink).map(|(name, launch)| (name, Some(launch)))?,
+        };
+        let (keeper, store) = (Keeper::new(name, launch, app.config.server.queue), app.store(sink)?);
+        Ok(Self { first: app, keeper, store, adjust: Box::new(adjust) })
+    }
+
+    /// The owner's, with the settings as they now are.
+    pub fn app(&self) -> Result<App> {
+        let mut app = self.first.reopen()?;
+        (self.adjust)(&mut app);
+        (app.folder, app.config.model) = (self.first.folder.clone(), Some(self.keeper.name.clone()));
+        Ok(app)
+    }
+
+    /// The same, with the model.
+    pub fn lend(&self, ticket: &Arc<Ticket>) -> Result<App> {
+        Ok(App { lent: Some(ticket.clone()), ..self.app()? })
+    }
+}
+
+impl App {
+    pub fn bar(&mut self, toolsets: &[&str], guided: bool) {
+        self.config.tools.toolsets = Some(tools::toolsets_without(&self.config.tools, guided, toolsets));
+    }
+
+    /// As somebody in a chat has it, and whether they are a guest. `None` for a stranger.
+    pub fn seated(mut self, store: &Store, seat: &Seat) -> Result<Option<(Self, bool)>> {
+        let Some(person) = self.post().person(store, seat)? else { return Ok(None) };
+        (self.paths.user, self.seat) = (person.user, Some(seat.clone()));
+        if person.is_guest {
+            private_folder(self.folder.insert(self.paths.guest_room()))?;
+            self.bar(&NOT_FOR_GUESTS, self.lent.as_ref().is_some_and(|model| model.guided()));
+        }
+        Ok(Some((self, person.is_guest)))
+    }
+}

@@ -1,0 +1,84 @@
+//! The settings of `hestia serve` and its chat platforms.
+
+use anyhow::{Result, anyhow, ensure};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
+
+use super::{Config, KeySource};
+
+pub const PLATFORMS: [&str; 6] = ["telegram", "discord", "slack", "feishu", "matrix", "webhook"];
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Server {
+    pub port: u16,
+    pub idle_seconds: Option<u64>,
+    /// How many requests may be in hand at once.
+    pub queue: usize,
+}
+
+impl Default for Server {
+    fn default() -> Self {
+        Self { port: 8642, idle_seconds: None, queue: 32 }
+    }
+}
+
+/// What it lacks is found on use, so that it can be set up a key at a time.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Platform {
+    pub token: Option<String>,
+    /// Slack's second token.
+    pub app_token: Option<String>,
+    /// Feishu's.
+    pub app_id: Option<String>,
+    pub api_url: Option<String>,
+    #[serde(deserialize_with = "ids")]
+    pub allowed_users: Vec<String>,
+    pub pairing: bool,
+}
+
+impl Default for Platform {
+    fn default() -> Self {
+        Self { token: None, app_token: None, app_id: None, api_url: None, allowed_users: Vec::new(), pairing: true }
+    }
+}
+
+/// An id that is all digits may be written without quotation marks.
+fn ids<'de, D: Deserializer<'de>>(given: D) -> Result<Vec<String>, D::Error> {
+    let id = |value: Value| match value {
+        Value::String(id) => Ok(id.trim().to_owned()),
+        Value::Number(id) => Ok(id.to_string()),
+        _ => Err(serde::de::Error::custom("give each user's id as a text")),
+    };
+    Vec::<Value>::deserialize(given)?.into_iter().map(id).collect()
+}
+
+impl Platform {
+    pub fn keys(&self) -> Result<Vec<KeySource>> {
+        self.token.iter().chain(&self.app_token).map(|place| KeySource::parse(place)).collect()
+    }
+}
+
+impl Config {
+    pub(super) fn check_server(&self) -> Result<()> {
+        for (name, platform) in &self.gateway {
+            ensure!(
+                PLATFORMS.contains(&name.as_str()),
+                "There is no gateway.{name}. Choose from {}.",
+                PLATFORMS.join(", ")
+            );
+            platform.keys().map_err(|error| anyhow!("A token of gateway.{name} {error}."))?;
+            let is_plain = |url: url::Url| ["http", "https"].contains(&url.scheme()) && url.password().is_none();
+            ensure!(
+                platform.api_url.iter().all(|url| url.parse().is_ok_and(is_plain)),
+                "gateway.{name}.api_url has to be like https://host, with no password in it."
+            );
+            ensure!(
+                name != "telegram" || platform.allowed_users.iter().all(|id| id.parse::<u64>().is_ok()),
+                "gateway.telegram.allowed_users takes numeric ids, since a name can change hands. Write to the bot, and it tells you yours."
+            );
+        }
+        Ok(())
+    }
+}

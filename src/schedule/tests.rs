@@ -1,0 +1,133 @@
+use serde_json::json;
+
+use super::*;
+use crate::store::Seat;
+use crate::testing::{assert_has, failure};
+
+/// A Wednesday, at 11:00 in Berlin.
+const NOW: &str = "2031-01-15T10:00:00Z";
+
+fn job(when: &str, now: &str) -> Result<Schedule> {
+    plan(when, Some("Europe/Berlin"), Task::Upkeep, now.parse().unwrap())
+}
+
+fn times(when: &str, now: &str, count: usize) -> Vec<String> {
+    let job = job(when, now).unwrap();
+    let all = std::iter::successors(job.next, |time| job.after(*time).unwrap());
+    all.take(count).map(|time| job.local(time, "%m-%d %H:%M%:z")).collect()
+}
+
+#[test]
+fn a_daily_job_runs_once_on_both_days_that_the_clocks_change() {
+    for when in ["30 2 * * *", "every day at 2:30am"] {
+        assert_eq!(times(when, "2031-03-29T12:00Z", 2), ["03-30 03:00+02:00", "03-31 02:30+02:00"]);
+        assert_eq!(times(when, "2031-10-25T12:00Z", 2), ["10-26 02:30+02:00", "10-27 02:30+01:00"]);
+    }
+    assert_eq!(times("0 9 * * *", "2031-03-29T00:00Z", 2), ["03-29 09:00+01:00", "03-30 09:00+02:00"]);
+    assert_eq!(times("2031-03-30 02:30", NOW, 2), ["03-30 03:00+02:00"]);
+    assert_eq!(times("every 1d", "2031-03-29T01:30Z", 2), ["03-30 03:00+02:00", "03-31 02:30+02:00"]);
+    assert_eq!(times("every 1h", "2031-10-25T23:30Z", 2), ["10-26 02:30+02:00", "10-26 02:30+01:00"]);
+}
+
+#[test]
+fn an_interval_keeps_its_phase_after_years() {
+    let next = job("every 7s", NOW).unwrap().after("2040-01-01T00:00:00Z".parse().unwrap()).unwrap().unwrap();
+    assert!((next.as_second() - NOW.parse::<Timestamp>().unwrap().as_second()) % 7 == 0);
+    assert!(next <= "2040-01-01T00:00:07Z".parse().unwrap());
+}
+
+#[test]
+fn words_mean_what_people_mean() {
+    let cases = [
+        ("every morning at 8", "01-16 08:00+01:00"),
+        ("Every evening at 7:30", "01-15 19:30+01:00"),
+        ("at 6pm every Monday and Friday", "01-17 18:00+01:00"),
+        ("on weekends at noon", "01-18 12:00+01:00"),
+        ("every week on Tuesday at 9", "01-21 09:00+01:00"),
+        ("every day at 9 and 17", "01-15 17:00+01:00"),
+        ("on the last day of every month at 18:00", "01-31 18:00+01:00"),
+        ("every 15 minutes", "01-15 11:15+01:00"),
+        ("every other hour", "01-15 13:00+01:00"),
+        ("in half an hour", "01-15 11:30+01:00"),
+        ("in 2h 5m", "01-15 13:05+01:00"),
+        ("at 9", "01-15 21:00+01:00"),
+        ("tomorrow at 3", "01-16 15:00+01:00"),
+        ("tonight", "01-15 21:00+01:00"),
+        ("on Wednesday morning", "01-22 08:00+01:00"),
+        ("every day at 8 New York time", "01-15 08:00-05:00"),
+        ("2031-02-01T09:00:00Z", "02-01 10:00+01:00"),
+        ("@daily", "01-16 00:00+01:00"),
+    ];
+    for (when, first) in cases {
+        assert_eq!(times(when, NOW, 1), [first], "{when}");
+    }
+}
+
+#[test]
+fn a_schedule_that_cannot_work_is_refused_with_its_cause() {
+    let cases = [
+        ("2020-01-01 09:00", "in the past"),
+        ("2040-01-01", "no time of day"),
+        ("0 0 30 2 *", "never comes"),
+        ("61 * * * *", "not a schedule"),
+        ("soonish", "not a schedule"),
+        ("30m", "every 30m"),
+        ("every 5ms", "a second or more"),
+        ("every day at 25:00", "no time of day"),
+        ("every 3 days at 9", "takes no days or times"),
+    ];
+    cases.iter().for_each(|(when, cause)| assert_has(&failure(job(when, NOW)), cause));
+    assert_has(&failure(plan("@daily", Some("Berlin"), Task::Upkeep, Timestamp::now())), "Europe/Berlin");
+}
+
+#[test]
+fn a_request_for_a_job_is_told_from_talk_about_times() {
+    let now = NOW.parse::<Timestamp>().unwrap().in_tz("Europe/Berlin").unwrap();
+    let asked = |text| wish(text, &now);
+    let add = |when: &str, task: &str| Some(json!({ "action": "add", "when": when, "task": task }));
+    assert_eq!(
+        asked("Every morning at 8, send me a digest of new papers on Telegram"),
+        Some(
+            json!({ "action": "add", "when": "Every morning at 8", "task": "send me a digest of new papers", "deliver": "telegram" })
+        )
+    );
+    assert_eq!(asked("can you remind me in 20 minutes to stretch?"), add("in 20 minutes", "remind me to stretch"));
+    assert_eq!(asked("send me today's agenda every weekday at 7"), add("every weekday at 7", "send me today's agenda"));
+    assert_eq!(asked("Please, every hour check disk.log for errors."), add("every hour", "check disk.log for errors"));
+    assert_eq!(asked("what reminders do I have?"), Some(json!({ "action": "list" })));
+    assert_eq!(asked("cancel the stretch reminder"), Some(json!({ "action": "remove", "task": "stretch" })));
+    for text in [
+        "Every morning at 8 I go for a run.",
+        "write a cron line that runs every day at 8",
+        "add \"stand-up every day at 9\" to notes.md",
+        "remind me what I do every Monday",
+        "send me the daily report",
+        "Today, add milk to list.txt",
+        "remove the dentist reminder from todo.md",
+    ] {
+        assert_eq!(asked(text), None, "{text}");
+    }
+    assert_eq!(message("send me \"it's done\" on Slack", None), Some(json!({ "to": "slack", "text": "it's done" })));
+    assert_eq!(message("send that to my Telegram", Some("42")), Some(json!({ "to": "telegram", "text": "42" })));
+    assert_eq!(message("how do I send a file on Telegram?", Some("42")), None);
+}
+
+#[test]
+fn each_person_and_group_has_a_memory_of_its_own_until_it_is_linked() {
+    let store = Store::in_memory().unwrap();
+    let settings = crate::config::Platform { allowed_users: vec!["Ann".into(), "ann".into()], ..Default::default() };
+    let post = Post { platforms: [("matrix".to_owned(), settings)].into(), ..Post::default() };
+    let who = |sender: &str, direct| {
+        let seat = Seat { platform: "matrix".into(), chat: "room".into(), sender: sender.into(), direct };
+        post.person(&store, &seat).unwrap().map(|person| (person.user, person.is_guest))
+    };
+    let names: std::collections::HashSet<_> =
+        [who("Ann", true), who("ann", true), who("ann", false)].into_iter().flatten().collect();
+    assert!(names.len() == 3 && who("bob", true).is_none());
+    store.let_in("matrix", "bob", None).unwrap();
+    store.let_in("matrix", "ann", Some("")).unwrap();
+    assert_eq!((who("bob", true), who("ann", true)), (Some(("matrix-bob".into(), true)), Some((String::new(), false))));
+    assert_ne!(who("ann", false).unwrap().0, "");
+    assert_has(&failure(post.resolve(&store, "matrix", "")), "Write to the bot");
+    assert_has(&failure(post.resolve(&store, "slack", "")), "gateway setup slack");
+}

@@ -1,0 +1,144 @@
+use serde_json::json;
+
+use crate::home::Home;
+use crate::platforms::{Fake, TOKEN, signature};
+use crate::scripted::{Act, Scripted, calls, runs, says};
+use crate::served::{Served, sent, wait_until};
+
+fn start(name: &'static str, acts: impl IntoIterator<Item = Act>) -> (Home, Scripted, Fake, Served) {
+    let (home, lab) = (Home::new(), Scripted::new(acts));
+    let fake = Fake::new(name, &home, &(lab.table("lab").replace("= 2", "= 600") + "share_memory = true"));
+    let server = Served::start(&home, "@lab");
+    (home, lab, fake, server)
+}
+
+#[test]
+fn each_platform_carries_long_replies_documents_and_approvals_and_refuses_strangers() {
+    for name in ["telegram", "discord", "slack", "feishu", "matrix"] {
+        let long = format!("{}{} end", "🦙".repeat(3000), ".".repeat(4096));
+        let pinging = "@everyone <!channel> <at user_id=\"all\"></at> @room";
+        let acts =
+            [says(pinging), says(&long), says("Read it."), runs("rm old.txt"), runs("rm old.txt"), says("Gone.")];
+        let (home, lab, fake, _server) = start(name, acts);
+        assert!(fake.ask("666", "hello").contains("hestia gateway pair") && lab.seen().is_empty(), "{name}");
+        fake.say("666", "let me in");
+        assert!(fake.ask("1001", "ping them").contains("everyone") && fake.state().pings == 0, "{name}");
+        fake.say("1001", "go on at length");
+        wait_until(name, || fake.texts("1001")[1..].concat().replace(' ', "") == long.replace(' ', ""));
+        fake.send_document("1001");
+        wait_until(name, || fake.texts("1001").last().unwrap() == "Read it.");
+        assert!(lab.seen()[2].body.to_string().contains("code is 7141"), "{name}");
+        home.write("work/old.txt", "");
+        for (answer, is_left) in [("no", true), ("Yes!", false)] {
+            let question = fake.ask("1001", "tidy up");
+            assert!(question.contains("rm old.txt") && question.contains("yes or no"), "{name}: {question}");
+            fake.ask("1001", answer);
+            assert_eq!(home.path("work/old.txt").exists(), is_left, "{name}");
+        }
+        assert!(fake.texts("666").len() == 1 && !lab.sent().contains("let me in"), "{name}");
+        assert_eq!(home.json(&["gateway", "status"]).done()["platforms"][name]["state"], "connected");
+    }
+}
+
+#[test]
+fn a_webhook_takes_only_fresh_signed_messages_and_each_once() {
+    let (_home, lab, fake, server) = start("webhook", [says("Hello."), says("Again.")]);
+    let post = |id: &str, age: i64, user: &str, signed: &str| {
+        let (time, body) = ((jiff::Timestamp::now().as_second() - age).to_string(), |text| {
+            json!({ "user": user, "text": text }).to_string()
+        });
+        let request = server.bare("POST", "/webhook").header("webhook-id", id).header("webhook-timestamp", &time);
+        sent(request.header("webhook-signature", signature(id, &time, &body(signed))).body(body("hi"))).0
+    };
+    assert_eq!([post("a", 0, "1001", "other"), post("a", 900, "1001", "hi"), post("a", 0, "7", "hi")], [401, 401, 403]);
+    assert_eq!(["a", "a", "b"].map(|id| post(id, 0, "1001", "hi")), [202; 3]);
+    wait_until("the answers", || fake.texts("1001") == ["Hello.", "Again."]);
+    assert_eq!(lab.seen().len(), 2);
+}
+
+#[test]
+fn nobody_has_anothers_memory_or_sessions_until_the_owner_links_them() {
+    let recall = || calls("recall", json!({ "query": "locker" }));
+    let (home, lab, fake, _server) =
+        start("telegram", [says("Noted."), says("Noted."), recall(), says("No idea."), says("Yes."), says("Hi.")]);
+    home.json(&["memory", "add", "My cat is called Mirabel."]).done();
+    let own = home.json(&["ask", "--model", "@lab", "the kiln is at 900 degrees"]).done()["session"].take();
+    fake.ask("1001", "my locker has the number 5150");
+    fake.ask("1002", "which locker?");
+    let seen = lab.seen()[2..].iter().map(|seen| seen.body.to_string()).collect::<String>();
+    assert!(["5150", "Mirabel", "kiln"].iter().all(|secret| !seen.contains(secret)), "{seen}");
+    assert!(fake.ask("1002", &format!("/resume {}", own.as_str().unwrap())).contains("no session"));
+    home.json(&["gateway", "link", "telegram:1002"]).done();
+    assert!(fake.ask("1002", "/resume").contains("kiln"));
+    fake.ask("1002", "is that hot?");
+    assert!(lab.seen()[4].body.to_string().contains("900 degrees"));
+
+    let code = fake.ask("77", "hello").trim_end_matches('`').rsplit(' ').next().unwrap().to_owned();
+    home.json(&["gateway", "pair", "00000000"]).fails(1, "is wrong");
+    home.json(&["gateway", "pair", &code]).done();
+    home.json(&["gateway", "pair", &code]).fails(1, "used");
+    assert_eq!(fake.ask("77", "hello"), "Hi.");
+    let tools = lab.seen()[5].body["tools"].to_string();
+    assert!(tools.contains("\"read_file\"") && !tools.contains("\"terminal\"") && !tools.contains("\"http_get\""));
+    home.json(&["gateway", "revoke", "telegram:77"]).done();
+    assert!(fake.ask("77", "hello").contains("I don't know you"));
+}
+
+#[test]
+fn a_rate_limit_is_waited_out_a_conflict_is_shown_and_the_token_is_nowhere() {
+    let (home, lab, fake, server) = start("telegram", [runs("env"), says("Done.")]);
+    fake.state().faults.push_back(("sendMessage", 429));
+    fake.ask("1001", "show the environment");
+    let sends: Vec<_> =
+        fake.state().requests.iter().filter(|(line, _)| line.ends_with("sendMessage")).map(|(_, at)| *at).collect();
+    assert!(sends.len() == 2 && (sends[1] - sends[0]).as_secs() >= 3 && fake.texts("1001") == ["Done."]);
+    fake.state().faults.extend([("getUpdates", 409); 50]);
+    let status = || home.json(&["gateway", "status"]).done();
+    wait_until("the conflict", || status()["platforms"]["telegram"]["state"] == "conflict");
+    let shown = status().to_string();
+    assert!(shown.contains("in use twice") && fake.state().faults.len() > 40, "{shown}");
+    assert_eq!(server.stop(), Some(0));
+    let files = ignore::WalkBuilder::new(home.path("home")).standard_filters(false).build().flatten();
+    let stored: Vec<_> = files.flat_map(|file| std::fs::read(file.path())).flatten().collect();
+    let all = format!("{}{shown}{}", String::from_utf8_lossy(&stored), lab.sent());
+    assert!(all.contains("WARN telegram") && !all.contains(&TOKEN[5..]));
+}
+
+#[test]
+fn a_kill_loses_no_message_and_repeats_no_action() {
+    for name in ["telegram", "discord"] {
+        let acts = [Act::Stall, says("First."), runs("echo once >> log"), Act::Stall, says("Third.")];
+        let (home, lab, fake, mut server) = start(name, acts);
+        for (text, requests) in [("one", 1), ("two", 4)] {
+            fake.say("1001", text);
+            wait_until(text, || lab.seen().len() == requests && fake.texts("1001").len() == requests / 4);
+            drop(server);
+            server = Served::start(&home, "@lab");
+        }
+        fake.say("1001", "three");
+        wait_until("all answers", || fake.texts("1001").len() == 3);
+        let texts = fake.texts("1001");
+        assert!(texts[0] == "First." && texts[1].contains("have not repeated it") && texts[2] == "Third.", "{texts:?}");
+        assert_eq!(home.read("work/log"), "once\n");
+        drop(server);
+    }
+}
+
+#[test]
+fn setup_keeps_a_token_only_once_it_works() {
+    let home = Home::new();
+    let (_fake, before) = (Fake::new("telegram", &home, ""), home.read("home/config.toml"));
+    let setup = |token: &str| {
+        home.write("typed", &format!("{token}\r\n"));
+        let mut command = home.command(&["gateway", "setup", "telegram", "--json", "--token", "-", "--allow", "5"]);
+        crate::home::run(command.stdin(std::fs::File::open(home.path("typed")).unwrap()))
+    };
+    setup("1:wrong-token-0123456789").fails(1, "token is refused");
+    assert_eq!(home.read("home/config.toml"), before);
+    assert_eq!(setup(TOKEN).done()["bot"], "@lab_bot");
+    assert!(!home.read("home/config.toml").contains(TOKEN));
+    assert_eq!(
+        home.json(&["gateway", "status"]).done()["platforms"]["telegram"]["allowed_users"],
+        json!(["1001", "1002", "5"])
+    );
+}

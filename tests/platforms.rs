@@ -1,0 +1,277 @@
+//! The chat platforms on loopback. Each refuses what the real one does: a wrong token, an empty text and a long one.
+
+use std::collections::VecDeque;
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use base64::prelude::*;
+use hmac::{Hmac, KeyInit, Mac};
+use prost::encoding::{bytes, int32, string, uint64};
+use serde_json::{Value, json};
+use tungstenite::Message;
+
+use crate::home::Home;
+use crate::loopback::read_head;
+use crate::served::wait_until;
+
+pub const TOKEN: &str = "4242:dummy-bot-token-0123456789";
+
+#[derive(Default)]
+pub struct State {
+    /// Each message's sender and text, and whether it has a document.
+    said: Vec<(String, String, bool)>,
+    /// How many of them the bot has confirmed.
+    pub confirmed: usize,
+    /// The bot's messages, each with its chat, as they now stand.
+    pub written: Vec<(String, String)>,
+    /// The next requests whose path has this word get this status.
+    pub faults: VecDeque<(&'static str, u16)>,
+    pub requests: Vec<(String, Instant)>,
+    pub pings: usize,
+}
+
+#[derive(Clone)]
+pub struct Fake {
+    pub name: &'static str,
+    url: String,
+    state: Arc<Mutex<State>>,
+}
+
+pub fn signature(id: &str, time: &str, body: &str) -> String {
+    let signer = Hmac::<sha2::Sha256>::new_from_slice(TOKEN.as_bytes()).unwrap();
+    format!("v1,{}", BASE64_STANDARD.encode(signer.chain_update(format!("{id}.{time}.{body}")).finalize().into_bytes()))
+}
+
+fn word(value: &Value) -> String {
+    value.as_str().map_or(value.to_string(), String::from)
+}
+
+impl Fake {
+    /// Sets itself up in a home, after `config`, with 1001 and 1002 allowed. A direct chat has its user's id.
+    pub fn new(name: &'static str, home: &Home, config: &str) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let fake = Self { name, url: format!("http://{}", listener.local_addr().unwrap()), state: Arc::default() };
+        let (own, place) = (fake.clone(), format!("file://{}", home.path("token").display()));
+        std::thread::spawn(move || {
+            for stream in listener.incoming().flatten() {
+                let own = own.clone();
+                std::thread::spawn(move || own.serve(stream));
+            }
+        });
+        home.write("token", TOKEN);
+        let table = format!("token = {place:?}\napp_token = {place:?}\napp_id = \"cli_1\"\napi_url = {:?}", fake.url);
+        home.write(
+            "home/config.toml",
+            &format!("{config}\n[gateway.{name}]\n{table}\nallowed_users = [1001, \"1002\"]\n"),
+        );
+        fake
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap()
+    }
+
+    pub fn say(&self, sender: &str, text: &str) {
+        self.state().said.push((sender.into(), text.into(), false));
+    }
+
+    pub fn send_document(&self, sender: &str) {
+        self.state().said.push((sender.into(), String::new(), true));
+    }
+
+    pub fn texts(&self, chat: &str) -> Vec<String> {
+        self.state().written.iter().filter(|(own, _)| own == chat).map(|(_, text)| text.clone()).collect()
+    }
+
+    /// Says a text, and waits for the next message in that chat.
+    #[track_caller]
+    pub fn ask(&self, sender: &str, text: &str) -> String {
+        let before = self.texts(sender).len();
+        self.say(sender, text);
+        wait_until(&format!("{}'s answer to {text}", self.name), || self.texts(sender).len() > before);
+        self.texts(sender).remove(before)
+    }
+
+    fn event(&self, at: usize) -> Option<Value> {
+        let ((user, text, has_file), file) = (self.state().said.get(at)?.clone(), format!("{}/note.txt", self.url));
+        let (number, files) =
+            (user.parse::<u64>().unwrap(), |one: Value| if has_file { json!([one]) } else { json!([]) });
+        Some(match self.name {
+            "telegram" => {
+                let mut message = json!({ "message_id": at, "from": { "id": number }, "chat": { "id": number, "type": "private" }, "text": text });
+                has_file.then(|| message["document"] = json!({ "file_id": "f", "file_name": "note.txt" }));
+                json!({ "update_id": at, "message": message })
+            }
+            "discord" => {
+                let files = files(json!({ "filename": "note.txt", "url": file }));
+                let message = json!({ "id": at.to_string(), "channel_id": user, "author": { "id": user }, "content": text, "attachments": files });
+                json!({ "op": 0, "s": at + 2, "t": "MESSAGE_CREATE", "d": message })
+            }
+            "slack" => {
+                let files = files(json!({ "name": "note.txt", "url_private_download": file }));
+                let event = json!({ "type": "message", "channel_type": "im", "channel": user, "user": user, "ts": at.to_string(), "text": text, "files": files });
+                json!({ "type": "events_api", "envelope_id": at.to_string(), "payload": { "event": event } })
+            }
+            "feishu" => {
+                let content = if has_file {
+                    json!({ "file_key": "note.txt", "file_name": "note.txt" })
+                } else {
+                    json!({ "text": text })
+                };
+                let kind = if has_file { "file" } else { "text" };
+                let message = json!({ "message_id": format!("om_{at}"), "chat_id": user, "chat_type": "p2p", "message_type": kind, "content": content.to_string() });
+                json!({ "event": { "sender": { "sender_type": "user", "sender_id": { "open_id": user } }, "message": message } })
+            }
+            _ => {
+                let file = json!({ "msgtype": "m.file", "body": "note.txt", "url": "mxc://lab/note.txt" });
+                let content = if has_file { file } else { json!({ "msgtype": "m.text", "body": text }) };
+                let event = json!({ "type": "m.room.message", "event_id": format!("${at}"), "sender": user, "content": content });
+                json!({ user: { "timeline": { "events": [event] } } })
+            }
+        })
+    }
+
+    fn serve(&self, mut stream: TcpStream) {
+        let mut start = [0; 11];
+        if stream.peek(&mut start).is_ok() && &start == b"GET /socket" {
+            return drop(self.socket(stream));
+        }
+        let head = read_head(&mut stream);
+        let header =
+            |name: &str| head.iter().find_map(|line| line.strip_prefix(name)?.strip_prefix(": ")).unwrap_or_default();
+        let mut raw = String::new();
+        drop(Read::by_ref(&mut stream).take(header("content-length").parse().unwrap_or(0)).read_to_string(&mut raw));
+        let Some((line, _)) = head.first().and_then(|line| line.rsplit_once(' ')) else { return };
+        let is_signed =
+            header("webhook-signature") == signature(header("webhook-id"), header("webhook-timestamp"), &raw);
+        let is_known = is_signed || format!("{line} {} {raw}", header("authorization")).contains(TOKEN);
+        self.state().requests.push((line.to_owned(), Instant::now()));
+        let fault = self.state().faults.pop_front_if(|(word, _)| line.contains(*word));
+        let (status, body) = match fault {
+            Some((_, status)) => (status, json!({ "description": line, "parameters": { "retry_after": 3 } })),
+            None if line.contains("note.txt") && (is_known || self.name == "discord") => {
+                (200, json!("The safe's code is 7141."))
+            }
+            None if !is_known => (401, json!({})),
+            None => self
+                .answer(line, &serde_json::from_str(&raw).unwrap_or_default())
+                .map_or((400, json!({})), |body| (200, body)),
+        };
+        let body = word(&body);
+        drop(write!(
+            stream,
+            "HTTP/1.1 {status} X\r\nRetry-After: 3\r\nContent-Length: {}\r\nConnection: close\r\n\r\n{body}",
+            body.len()
+        ));
+    }
+
+    /// Adds a message, or changes the one that is `edited`. Gives its id.
+    fn write(&self, chat: &str, text: &Value, edited: &Value, pings: bool, longest: usize) -> Option<String> {
+        let text = text.as_str().filter(|text| !text.trim().is_empty() && text.encode_utf16().count() <= longest)?;
+        let mut state = self.state();
+        let at = word(edited).parse().unwrap_or(state.written.len());
+        state.written.splice(at..(at + usize::from(!edited.is_null())), [(chat.to_owned(), text.to_owned())]);
+        state.pings += usize::from(pings);
+        Some(at.to_string())
+    }
+
+    /// A long poll.
+    fn news(&self, from: usize) -> Option<Value> {
+        self.state().confirmed = from;
+        (0..20).find_map(|_| self.event(from).or_else(|| (std::thread::sleep(Duration::from_millis(20)), None).1))
+    }
+
+    fn answer(&self, line: &str, body: &Value) -> Option<Value> {
+        let (has, socket) = (|part: &str| line.contains(part), format!("{}/socket", self.url.replace("http", "ws")));
+        let after = |part: &str| line.split(part).nth(1).and_then(|rest| rest.split(['/', '&']).next());
+        let (text, in_path) = (word(&body["text"]), json!(after("messages/")));
+        Some(match self.name {
+            "telegram" => json!({ "ok": true, "result": match line.rsplit('/').next()? {
+                "getUpdates" => {
+                    let confirmed = self.state().confirmed;
+                    Value::from_iter(self.news(body["offset"].as_u64().map_or(confirmed, |from| from as usize)))
+                }
+                "sendMessage" | "editMessageText" => {
+                    json!({ "message_id": self.write(&word(&body["chat_id"]), &body["text"], &body["message_id"], text.contains("@everyone"), 4096)? })
+                }
+                _ => json!({ "username": "lab_bot", "file_path": "note.txt" }),
+            } }),
+            "discord" if has("GET /channels") => json!([]),
+            "discord" if has("/messages") => {
+                json!({ "id": self.write(after("channels/")?, &body["content"], &in_path, body["allowed_mentions"]["parse"] != json!([]), 2000)? })
+            }
+            "slack" if has("/chat.") => {
+                json!({ "ok": true, "ts": self.write(&word(&body["channel"]), &body["text"], &body["ts"], text.contains("<!"), 4000)? })
+            }
+            "discord" | "slack" => json!({ "ok": true, "id": "1", "user_id": "U1", "url": socket }),
+            "feishu" if has("/im/v1/messages") => {
+                let text = &serde_json::from_str::<Value>(body["content"].as_str()?).ok()?["text"];
+                json!({ "code": 0, "data": { "message_id": self.write(&word(&body["receive_id"]), text, &in_path, word(text).contains("<at "), 50_000)? } })
+            }
+            "feishu" => {
+                json!({ "code": 0, "tenant_access_token": TOKEN, "expire": 7200, "bot": { "open_id": "ou_1" }, "data": { "URL": socket } })
+            }
+            "matrix" if has("/sync") => {
+                let since = after("since=").map(|since| since.parse().unwrap());
+                let news = since.and_then(|since| self.news(since));
+                json!({ "next_batch": (since.unwrap_or(0) + usize::from(news.is_some())).to_string(), "rooms": { "join": news } })
+            }
+            "matrix" if has("/send/") && body.to_string().len() < 65_000 => {
+                let (content, edited) = (body.get("m.new_content").unwrap_or(body), &body["m.relates_to"]["event_id"]);
+                json!({ "event_id": self.write(after("rooms/")?, &content["body"], edited, content["m.mentions"] != json!({}), usize::MAX)? })
+            }
+            "matrix" if !has("/send/") => json!({ "user_id": "@bot:lab", "chunk": [{}, {}] }),
+            _ => json!(self.write(body["chat"].as_str()?, &body["text"], &Value::Null, false, 60_000)?),
+        })
+    }
+
+    /// What has not been confirmed is sent again on a new connection.
+    fn socket(&self, stream: TcpStream) -> Option<()> {
+        let (mut socket, mut next) = (tungstenite::accept(stream).ok()?, self.state().confirmed);
+        socket.get_ref().set_read_timeout(Some(Duration::from_millis(20))).ok()?;
+        let (text, mut is_open) = (|value: Value| Message::text(value.to_string()), self.name != "discord");
+        if self.name != "feishu" {
+            socket
+                .send(text(
+                    json!({ "type": "hello", "num_connections": 1, "op": 10, "d": { "heartbeat_interval": 2000 } }),
+                ))
+                .ok()?;
+        }
+        loop {
+            match socket.read() {
+                Ok(Message::Text(said)) if self.name == "discord" => {
+                    let said: Value = serde_json::from_str(&said).ok()?;
+                    let ready = json!({ "op": 0, "s": 1, "t": "READY", "d": { "session_id": "s", "resume_gateway_url": self.answer("", &said)?["url"] } });
+                    is_open |= said["d"]["token"] == TOKEN;
+                    socket.send(text(if said["op"] == 1 { json!({ "op": 11 }) } else { ready })).ok()?;
+                }
+                Ok(said)
+                    if ["envelope_id", "\"code\":200"]
+                        .iter()
+                        .any(|sign| String::from_utf8_lossy(&said.clone().into_data()).contains(sign)) =>
+                {
+                    self.state().confirmed += 1;
+                }
+                Err(tungstenite::Error::Io(error)) if error.kind() == std::io::ErrorKind::WouldBlock => {}
+                other => drop(other.ok()?),
+            }
+            if let Some(event) = self.event(next).filter(|_| is_open) {
+                socket.send(if self.name == "feishu" { Message::binary(packet(&event)) } else { text(event) }).ok()?;
+                next += 1;
+            }
+        }
+    }
+}
+
+/// Feishu's frame for an event.
+fn packet(event: &Value) -> Vec<u8> {
+    let (mut frame, mut header) = (Vec::new(), Vec::new());
+    [1, 2].into_iter().for_each(|tag| uint64::encode(tag, &0, &mut frame));
+    [3, 4].into_iter().for_each(|tag| int32::encode(tag, &1, &mut frame));
+    [(1, "type"), (2, "event")].into_iter().for_each(|(tag, text)| string::encode(tag, &text.to_owned(), &mut header));
+    bytes::encode(5, &header, &mut frame);
+    bytes::encode(8, &event.to_string().into_bytes(), &mut frame);
+    frame
+}
