@@ -11,9 +11,18 @@ const asking = (content) => ({ model: "any", messages: [{ role: /** @type {const
 const streamed = await chat.stream(asking("What is the capital of France?")).finalContent();
 const [request, tools] = [asking("What's the weather in Oslo?"), JSON.parse(offered ?? "")];
 const message = await chat.stream({ ...request, tools }).finalMessage();
-const result = { role: /** @type {const} */ ("tool"), tool_call_id: message.tool_calls?.[0]?.id ?? "", content: "Snow, -7 degrees" };
+const result = {
+  role: /** @type {const} */ ("tool"),
+  tool_call_id: message.tool_calls?.[0]?.id ?? "",
+  content: "Snow, -7 degrees",
+};
 const told = await chat.create({ ...request, tools, messages: [...request.messages, message, result] });
-const schema = { type: "object", properties: { age: { type: "integer" } }, required: ["age"], additionalProperties: false };
+const schema = {
+  type: "object",
+  properties: { age: { type: "integer" } },
+  required: ["age"],
+  additionalProperties: false,
+};
 const filled = await chat.create({
   ...asking("Ada is 36 years old."),
   response_format: { type: "json_schema", json_schema: { name: "person", strict: true, schema } },
@@ -23,7 +32,8 @@ const vector = (await client.embeddings.create({ model: "any", input: "a cat" })
 stdout.write(
   JSON.stringify({
     streaming: Boolean(streamed?.includes("Paris")),
-    tools: JSON.stringify(message.tool_calls).includes("Oslo") && Boolean(told.choices[0]?.message.content?.includes("-7")),
+    tools:
+      JSON.stringify(message.tool_calls).includes("Oslo") && Boolean(told.choices[0]?.message.content?.includes("-7")),
     schema: JSON.parse(filled.choices[0]?.message.content ?? "").age === 36,
     embeddings: vector.length === 384 && Math.abs(Math.hypot(...vector) - 1) < 1e-3,
   }),

@@ -1,8 +1,7 @@
-"""OpenAI's own Python and Node clients against the server: clients.py FOLDER, where FOLDER has run `npm install openai`."""
+"""OpenAI's own Python and Node clients against the server. It takes `npm install`."""
 
 import json
 import subprocess
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -55,9 +54,8 @@ def python(client: OpenAI) -> dict[str, bool]:
 def main() -> None:
     with Server(Home()) as server:
         results = {"Python": python(OpenAI(base_url=f"{server.url}/v1", api_key=server.token, max_retries=0))}
-        command = ["node", "--input-type=module", "-", f"{server.url}/v1", server.token, json.dumps(TOOLS)]
-        script = Path(__file__).with_suffix(".mjs").read_text()
-        results["Node"] = json.loads(subprocess.check_output(command, input=script, cwd=sys.argv[1], text=True))
+        command = ["node", str(Path(__file__).with_suffix(".mjs")), f"{server.url}/v1", server.token, json.dumps(TOOLS)]
+        results["Node"] = json.loads(subprocess.check_output(command))
     print(json.dumps(results, indent=1))
     verdict(all(all(checks.values()) for checks in results.values()))
 

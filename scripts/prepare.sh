@@ -50,6 +50,16 @@ install_prerequisites() {
     has cargo || { say "Rust 1.95 or later is needed. Install it from https://rustup.rs, then try again." && exit 1; }
 }
 
+# What the dashboard's tests and linters need.
+install_browser() {
+    has npm || install_packages "nodejs npm" "nodejs npm" node
+    node -e 'process.exit(parseInt(process.versions.node) < 20 ? 1 : 0)' ||
+        { say "the dashboard's checks need Node 20 or later. Install it, then try again." && exit 1; }
+    [ -n "${CHROMIUM:-}" ] || has chromium || has chromium-browser || install_packages chromium chromium chromium
+    export CHROMIUM=${CHROMIUM:-$(command -v chromium || command -v chromium-browser)}
+    (cd "$root" && npm install --no-audit --no-fund --loglevel error)
+}
+
 # llama.cpp needs those of 1.3.272 or later, which Debian 12's are not.
 has_vulkan_headers() {
     [ -n "${VULKAN_SDK:-}" ] || grep -qs VK_EXT_layer_settings /usr/include/vulkan/vulkan_core.h

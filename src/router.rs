@@ -6,12 +6,15 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::cloud::{self, Provider};
-use crate::protocol::{Event, Model, PromptTooLong, Question, Reply, Request, Sink, Spending, Tuning};
+use crate::protocol::{Event, Model, PromptTooLong, Question, Reply, Request, Sink, Spending, Tuning, Usage};
 
 /// A model that several agents can use at once.
 pub type Shared = Arc<dyn Model + Send + Sync>;
 /// Loads a model.
 pub type Loader = Arc<dyn Fn(Sink) -> Result<Shared> + Send + Sync>;
+
+/// Takes note of a local model's reply.
+pub type Meter = Arc<dyn Fn(&Usage) -> Result<()> + Send + Sync>;
 
 #[derive(Default)]
 pub struct Router {
@@ -27,6 +30,7 @@ pub struct Router {
     pub named: Option<String>,
     /// For every reply.
     pub tuning: Option<Tuning>,
+    pub meter: Option<Meter>,
     /// The provider that has this turn.
     active: Cell<Option<usize>>,
     /// What has failed in this turn, and how.
@@ -45,6 +49,7 @@ impl Router {
         Self {
             local: self.loaded().into(),
             loader: self.loader.clone(),
+            meter: self.meter.clone(),
             providers: self.providers.clone(),
             fallback: self.fallback.clone(),
             named: self.provider().map(|provider| provider.name.clone()).or(self.named.clone()),
@@ -167,7 +172,8 @@ impl Model for Router {
     fn reply(&self, request: Request, sink: Sink) -> Result<Reply> {
         let request = Request { tuning: self.tuning.unwrap_or(request.tuning), ..request };
         let Some(provider) = self.provider().filter(|_| !request.aside) else {
-            return self.loaded().context("that takes a local model, and none is loaded")?.reply(request, sink);
+            let reply = self.loaded().context("that takes a local model, and none is loaded")?.reply(request, sink)?;
+            return self.meter.iter().try_for_each(|meter| meter(&reply.usage)).map(|()| reply);
         };
         let (tokens, window) =
             (request.messages.iter().map(|message| self.count(&message.for_model())).sum(), self.window());

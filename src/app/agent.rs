@@ -15,12 +15,18 @@ use crate::library::Library;
 use crate::models::Machine;
 use crate::net::Net;
 use crate::protocol::{Event, Model, Sink};
-use crate::router::{Loader, Router};
+use crate::router::{Loader, Meter, Router};
 use crate::sandbox::Workspace;
 use crate::schedule::Post;
 use crate::secrets::Mask;
 use crate::skills::Skills;
+use crate::store::Store;
 use crate::tools::{self, Desk};
+
+fn meter(store: Arc<Store>, name: &str) -> Meter {
+    let name = name.to_owned();
+    Arc::new(move |usage| store.note_usage(&name, usage))
+}
 
 impl App {
     pub fn workspace(&self) -> Result<Workspace> {
@@ -50,6 +56,7 @@ impl App {
     pub fn bare_model(&self, name: &str) -> Result<Router> {
         let (_, mut router) = self.router(Some(name), &mut drop)?;
         self.connect(&mut router);
+        router.meter = Some(meter(Arc::new(self.store(&mut drop)?), name));
         router.begin(None, &mut drop).map(|()| router)
     }
 
@@ -94,6 +101,7 @@ impl App {
         let (config, prompts) = (&self.config, self.prompts()?);
         let (workspace, (name, mut model)) = (self.workspace()?, self.router(name, sink)?);
         let mut memory = self.records(sink)?;
+        model.meter = Some(meter(memory.store.clone(), &name));
         let has_documents = config.library.enabled && memory.store.has_documents()?;
         let is_searched = (config.memory.enabled || has_documents) && !self.loads_on_demand;
         let embedder = if is_searched { self.any_embedder(false, sink) } else { self.any_embedder(false, &mut drop) };

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::App;
 use crate::config::private_folder;
@@ -40,7 +40,7 @@ impl Host {
             }
             _ => app.choose(model, sink).map(|(name, launch)| (name, Some(launch)))?,
         };
-        let (keeper, store) = (Keeper::new(name, launch, app.config.server.queue), app.store(sink)?);
+        let (keeper, store) = (Keeper::new((name, launch), app.config.server.queue), app.store(sink)?);
         Ok(Self { first: app, keeper, store, adjust: Box::new(adjust) })
     }
 
@@ -48,11 +48,24 @@ impl Host {
     pub fn app(&self) -> Result<App> {
         let mut app = self.first.reopen()?;
         (self.adjust)(&mut app);
-        (app.folder, app.config.model) = (self.first.folder.clone(), Some(self.keeper.name.clone()));
+        (app.folder, app.config.model) = (self.first.folder.clone(), Some(self.keeper.name()));
         Ok(app)
     }
 
-    /// The same, with the model.
+    /// Changes to a model that is on disk, for good.
+    pub fn switch(&self, name: &str) -> Result<()> {
+        let app = self.app()?;
+        app.shelf.find(name)?.with_context(|| format!("{name} is not on disk. Pull it first"))?;
+        self.keeper.change(|| app.choose(Some(name), &mut drop).map(|(name, launch)| (name, Some(launch))))?;
+        crate::config::set_all(
+            &app.paths.config(),
+            &[("model", Some(&serde_json::json!(name).to_string()))],
+            App::check,
+        )?;
+        Ok(())
+    }
+
+    /// The owner's, with the model.
     pub fn lend(&self, ticket: &Arc<Ticket>) -> Result<App> {
         Ok(App { lent: Some(ticket.clone()), ..self.app()? })
     }

@@ -1,20 +1,80 @@
 //! The library's place in a profile: its models, and the pages that it keeps.
 
 use std::io::Write;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::App;
-use crate::config::private_folder;
+use crate::config::{expand_home, private_folder, real_path};
 use crate::embed::MiniLm;
-use crate::library::Library;
+use crate::library::{Failed, Library};
 use crate::net::{Net, authority};
 use crate::protocol::{Cancel, Event, Sink};
-use crate::store::Store;
+use crate::store::{Source, Store};
+
+pub fn is_address(given: &str) -> bool {
+    given.starts_with("http://") || given.starts_with("https://")
+}
+
+pub fn absolute(given: &str) -> Result<String> {
+    let path = real_path(&std::path::absolute(expand_home(given))?)?;
+    Ok(path.to_str().with_context(|| format!("The path of {given} is not valid UTF-8. Rename it"))?.to_owned())
+}
 
 impl App {
+    /// Has the library follow each path, and gives those that it can, with the failures.
+    pub fn follow(
+        &self,
+        library: &Library,
+        paths: &[String],
+        collection: &str,
+        cancel: &Cancel,
+    ) -> Result<(Vec<String>, Vec<Failed>)> {
+        let (mut roots, mut failed) = (Vec::new(), Vec::new());
+        for given in paths {
+            let origin = if is_address(given) { given.clone() } else { String::new() };
+            let find = || {
+                let path = if is_address(given) { self.save_page(given, cancel)? } else { absolute(given)? };
+                ensure!(
+                    Path::new(&path).exists() || !library.store.stamps(&path)?.is_empty(),
+                    "there is no such file or folder"
+                );
+                ensure!(
+                    is_address(given) || !Path::new(&path).starts_with(real_path(&self.paths.database())?),
+                    "that is Hestia's own database"
+                );
+                Ok(path)
+            };
+            match find() {
+                Ok(path) => {
+                    library.store.follow(&Source { path: path.clone(), collection: collection.to_owned(), origin })?;
+                    roots.push(path);
+                }
+                Err(error) => failed.push(Failed { path: given.clone(), reason: format!("{error:#}") }),
+            }
+        }
+        ensure!(!roots.is_empty() || failed.is_empty(), "Nothing was added. {}: {}.", failed[0].path, failed[0].reason);
+        Ok((roots, failed))
+    }
+
+    /// Keeps a file that has been handed over, and has the library follow it. Gives its path.
+    pub fn keep_file(&self, name: &str, bytes: &[u8]) -> Result<String> {
+        let is_plain = Path::new(name).file_name().is_some_and(|own| own == name) && !name.contains(char::is_control);
+        ensure!(is_plain && name.len() <= 255, "That is no name for a file. Rename it");
+        let folder = self.paths.saved_pages().join(format!("{:016x}", xxhash_rust::xxh3::xxh3_64(bytes)));
+        crate::config::replace(&folder.join(name), bytes)?;
+        let path = folder.canonicalize()?.join(name).display().to_string();
+        self.store(&mut drop)?.follow(&Source {
+            path: path.clone(),
+            collection: String::new(),
+            origin: name.into(),
+        })?;
+        Ok(path)
+    }
+
     /// The library without its models.
     pub fn bare_library(&self, store: Arc<Store>) -> Result<Library> {
         let (settings, multilingual) = (&self.config.library, self.embedder_entry()?.multilingual);

@@ -20,7 +20,7 @@ const DEFAULT_RESULTS: u64 = 8;
 type Finder = Box<dyn Fn(&str, usize) -> Result<Value> + Send + Sync>;
 
 impl App {
-    pub(super) fn bare_skills(&self, store: Arc<Store>) -> Result<Skills> {
+    pub fn bare_skills(&self, store: Arc<Store>) -> Result<Skills> {
         let routes: Value = self.prompts()?.data("routes.toml")?;
         let examples =
             routes["route"].as_array().into_iter().flatten().filter_map(|route| route["examples"].as_array());

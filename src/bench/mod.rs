@@ -6,7 +6,7 @@ pub mod compare;
 mod estimate;
 mod matrix;
 mod needle;
-mod plots;
+pub mod plots;
 mod quality;
 pub mod replies;
 pub mod report;

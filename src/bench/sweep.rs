@@ -23,6 +23,8 @@ use crate::protocol::{Event, Sink};
 use crate::text::{head, size};
 
 const VERSIONS: &str = concat!("Hestia ", env!("CARGO_PKG_VERSION"), ", llama-cpp-2 0.1.161");
+const QUICK_QUANTS: &str = "Q8_0,Q4_K_M,Q4_0";
+const USUAL_QUANTS: &str = "Q8_0,Q6_K,Q5_K_M,Q4_K_M,Q4_0,IQ4_XS,Q3_K_M,Q2_K";
 /// A shallower cache has no room for the codes.
 const LEAST_NEEDLE_DEPTH: usize = 256;
 /// More bytes than a token has on average in any text.
@@ -38,7 +40,30 @@ pub struct Sweep<'a> {
     pub folder: PathBuf,
 }
 
-impl Sweep<'_> {
+impl<'a> Sweep<'a> {
+    /// What is run unless the user says otherwise, into the first of the model's numbered folders that holds no finished run.
+    pub fn usual(app: &'a App, model: &str, is_quick: bool) -> Self {
+        let (effort, quants, depths) = if is_quick {
+            (Effort::QUICK, QUICK_QUANTS, vec![512])
+        } else {
+            (Effort::FULL, USUAL_QUANTS, vec![0, 2048])
+        };
+        let name =
+            model.rsplit('/').next().unwrap_or_default().replace(|c: char| !c.is_alphanumeric() && c != '.', "-");
+        let mut folders = (1..).map(|number| app.paths.profile.join(format!("bench/{name}-{number}")));
+        let matrix = Matrix {
+            model: model.to_owned(),
+            quants: quants.split(',').map(String::from).collect(),
+            kv: vec![CacheType::default()],
+            flash_attention: vec![app.config.engine.flash_attention],
+            threads: vec![None],
+            gpu_layers: vec![None],
+            depths,
+        };
+        let folder = folders.find(|folder| !folder.join("results.json").exists()).unwrap_or_default();
+        Self { app, matrix, effort, text: ("the built-in text".into(), super::TEXT.into()), max_memory: None, folder }
+    }
+
     pub fn estimate(&self) -> Result<Estimate> {
         self.matrix.check(self.app, &self.folder)?;
         ensure!(

@@ -10,10 +10,7 @@ use crate::app::App;
 use crate::policy::{Case, Operation, Rule, Rules, Ruling, Verdict};
 use crate::protocol::{Channel, Consent, Event, Proposal, Sink};
 use crate::store::{Audited, Held};
-use crate::text::{first_few, one_line};
-
-/// An undo names this many files of each kind on the terminal, and all in its JSON.
-const NAMED_FILES: usize = 20;
+use crate::text::one_line;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -180,19 +177,5 @@ pub fn run(app: &App, command: Command, screen: &mut Screen) -> Result<Output> {
 
 pub fn undo(app: &App, force: bool, sink: Sink) -> Result<Output> {
     let undone = app.undo(force, sink)?;
-    let mut lines = Vec::new();
-    for (verb, names) in [("Restored", &undone.restored), ("Removed", &undone.removed)]
-        .into_iter()
-        .filter(|(_, names)| !names.is_empty())
-    {
-        lines.push(format!("{verb} {}.", first_few(names.iter(), NAMED_FILES).join(", ")));
-    }
-    lines.extend(undone.kept.iter().take(NAMED_FILES).map(|(name, reason)| format!("Left {name} as it is: {reason}.")));
-    if !undone.kept.is_empty() && !force {
-        lines.push("`hestia undo --force` takes back what was left too, and loses the later changes.".into());
-    }
-    Ok(Output {
-        text: if lines.is_empty() { "The files are already as they were.".into() } else { lines.join("\n") },
-        json: json!(undone),
-    })
+    Ok(Output { text: undone.told(force), json: json!(undone) })
 }

@@ -212,11 +212,8 @@ pub fn run(app: &App, command: Command, json: bool) -> Result<ExitCode> {
             app.deliver(&store, &find(&run.job)?, run)?;
             report(app, &store, id, false, &mut screen)?
         }
-        Command::Pause { id } => changed(Schedule { paused: true, next: None, ..find(&id)? })?,
-        Command::Resume { id } => {
-            let job = find(&id)?;
-            changed(Schedule { paused: false, next: job.next.or(job.after(Timestamp::now())?), ..job })?
-        }
+        Command::Pause { id } => changed(find(&id)?.with_pause(true)?)?,
+        Command::Resume { id } => changed(find(&id)?.with_pause(false)?)?,
         Command::Remove { id } => {
             ensure!(id != UPKEEP, "The upkeep is built in. `hestia cron pause upkeep` keeps it from running");
             store.remove_schedule(&find(&id)?.id)?;

@@ -10,13 +10,12 @@ use serde_json::json;
 
 use super::screen::Screen;
 use super::{Output, on_interrupt, provider, table};
-use crate::app::App;
-use crate::config::{expand_home, real_path};
+use crate::app::{App, absolute, is_address};
+use crate::config::real_path;
 use crate::extract::{self, Format};
 use crate::library::{self, Hit, Library, Report};
 use crate::protocol::{Cancel, Channel, Citation, Event, Sink};
 use crate::search::{excerpt, terms};
-use crate::store::Source;
 use crate::text::{count, one_line};
 
 const MAX_QUERY_BYTES: usize = 10_000;
@@ -74,15 +73,6 @@ pub enum Command {
     },
 }
 
-fn is_address(given: &str) -> bool {
-    given.starts_with("http://") || given.starts_with("https://")
-}
-
-fn absolute(given: &str) -> Result<String> {
-    let path = real_path(&std::path::absolute(expand_home(given))?)?;
-    Ok(path.to_str().with_context(|| format!("The path of {given} is not valid UTF-8. Rename it"))?.to_owned())
-}
-
 /// A path as short as it can be from the current folder.
 fn short(path: &str) -> String {
     let here = std::env::current_dir().unwrap_or_default();
@@ -107,41 +97,6 @@ fn told(report: &Report) -> String {
     let failed: String =
         report.failed.iter().map(|failed| format!("\n  {}: {}", short(&failed.path), failed.reason)).collect();
     format!("Added {}{others}.{failed}", count(report.added, "document"))
-}
-
-/// Has the library follow each path, and gives those that it can, with the failures.
-fn follow(
-    app: &App,
-    library: &Library,
-    paths: &[String],
-    collection: &str,
-    cancel: &Cancel,
-) -> Result<(Vec<String>, Vec<library::Failed>)> {
-    let (mut roots, mut failed) = (Vec::new(), Vec::new());
-    for given in paths {
-        let origin = if is_address(given) { given.clone() } else { String::new() };
-        let find = || {
-            let path = if is_address(given) { app.save_page(given, cancel)? } else { absolute(given)? };
-            ensure!(
-                Path::new(&path).exists() || !library.store.stamps(&path)?.is_empty(),
-                "there is no such file or folder"
-            );
-            ensure!(
-                is_address(given) || !Path::new(&path).starts_with(real_path(&app.paths.database())?),
-                "that is Hestia's own database"
-            );
-            Ok(path)
-        };
-        match find() {
-            Ok(path) => {
-                library.store.follow(&Source { path: path.clone(), collection: collection.to_owned(), origin })?;
-                roots.push(path);
-            }
-            Err(error) => failed.push(library::Failed { path: given.clone(), reason: format!("{error:#}") }),
-        }
-    }
-    ensure!(!roots.is_empty() || failed.is_empty(), "Nothing was added. {}: {}.", failed[0].path, failed[0].reason);
-    Ok((roots, failed))
 }
 
 fn embed(app: &App, cancel: &Cancel, sink: Sink) -> Result<()> {
@@ -223,12 +178,6 @@ fn remove(library: &Library, paths: &[String], collection: Option<&str>) -> Resu
     for path in excluded {
         removed += library.exclude(&path)?;
     }
-    let kept = library.sources(None)?;
-    for source in
-        going.iter().filter(|source| !source.origin.is_empty() && kept.iter().all(|other| other.path != source.path))
-    {
-        drop(std::fs::remove_file(&source.path));
-    }
     Ok(Output {
         text: format!("Took {} out of the library.", count(removed, "document")),
         json: json!({ "removed": removed }),
@@ -263,7 +212,7 @@ fn search(library: &Library, query: &str, limit: usize) -> Result<Output> {
 
 fn watch(app: &App, paths: &[String], screen: &mut Screen) -> Result<Output> {
     let (library, cancel) = (app.library(true, &mut |event| screen.show(event))?, on_interrupt()?);
-    follow(app, &library, paths, "", &cancel)?;
+    app.follow(&library, paths, "", &cancel)?;
     ensure!(!library.sources(None)?.is_empty(), "The library is empty. Give a folder: hestia library watch PATH");
     let (sender, changes) = std::sync::mpsc::channel();
     let home = real_path(&app.paths.home)?;
@@ -349,7 +298,7 @@ pub fn run(app: &App, command: Command, screen: &mut Screen) -> Result<Output> {
     match command {
         Command::Add { paths, collection, keywords_only, retry } => {
             let cancel = on_interrupt()?;
-            let (roots, failed) = follow(app, &library, &paths, collection.as_deref().unwrap_or_default(), &cancel)?;
+            let (roots, failed) = app.follow(&library, &paths, collection.as_deref().unwrap_or_default(), &cancel)?;
             let mut report = library.sync(&roots, retry, &cancel, sink)?;
             report.failed.extend(failed);
             if !keywords_only && library.store.passages_waiting()? > 0 {

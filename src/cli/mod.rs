@@ -9,6 +9,7 @@ mod consent;
 mod cron;
 mod gateway;
 mod honcho;
+mod hud;
 mod library;
 mod markdown;
 mod mcp;
@@ -95,6 +96,10 @@ enum Command {
     Mcp(mcp::Command),
     /// Keep one model for the terminal, an OpenAI-style API, schedules and chat platforms
     Serve(serve::Options),
+    /// Chat in a browser, and see and correct what Hestia has learned
+    Dashboard(serve::Dashboard),
+    /// Watch the server's figures, actions and jobs
+    Hud,
     /// Run prompts and skills by the clock
     #[command(subcommand)]
     Cron(cron::Command),
@@ -274,6 +279,8 @@ fn dispatch(cli: Cli, started: Instant) -> Result<ExitCode> {
             return crate::mcp::serve(app()?.offered(&mut |event| screen.show(event))?).map(|()| ExitCode::SUCCESS);
         }
         Command::Serve(options) => return serve::run(app()?, options, cli.json).map(|()| ExitCode::SUCCESS),
+        Command::Dashboard(options) => return serve::dashboard(app()?, options, cli.json).map(|()| ExitCode::SUCCESS),
+        Command::Hud => hud::run(&app()?, cli.json)?,
         Command::Cron(command) => return cron::run(&app()?, command, cli.json),
         Command::Inbox { all } => cron::inbox(&app()?.store(&mut |event| screen.show(event))?, all)?,
         Command::Gateway(command) => gateway::run(&app()?, command, &mut screen)?,

@@ -1,6 +1,6 @@
-//! `hestia serve`.
+//! `hestia serve` and `hestia dashboard`.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 use super::screen::Screen;
@@ -21,6 +21,18 @@ pub struct Options {
     command: Option<Command>,
 }
 
+#[derive(clap::Args)]
+pub struct Dashboard {
+    /// Only print the link
+    #[arg(long)]
+    no_open: bool,
+    /// The port, if the server has to be started
+    #[arg(long, value_name = "N")]
+    port: Option<u16>,
+    #[command(flatten)]
+    overrides: Overrides,
+}
+
 #[derive(clap::Subcommand)]
 enum Command {
     /// Print the token that the API wants
@@ -37,6 +49,16 @@ pub fn run(app: App, Options { port, overrides, command }: Options, json: bool) 
         Output { json: json!({ "token": token }), text: token }.print(json);
         return Ok(());
     }
+    serve(app, port, overrides, |port, name| {
+        let url = format!("http://127.0.0.1:{port}");
+        let notice = format!("The API is at {url}/v1, and `hestia serve token` prints its key. Ctrl-C stops it.");
+        Screen::new(false).show(Event::Notice(notice));
+        Output { json: json!({ "port": port, "url": url, "model": name }), text: String::new() }.print(json);
+    })
+}
+
+/// `on_ready` gets the port and the model's name.
+fn serve(app: App, port: Option<u16>, overrides: Overrides, on_ready: impl FnOnce(u16, String)) -> Result<()> {
     ensure!(app.paths.user.is_empty(), "The server is the whole profile's. Start it without --user");
     crate::engine::heap::share();
     let (_claim, port, mut screen) =
@@ -44,15 +66,33 @@ pub fn run(app: App, Options { port, overrides, command }: Options, json: bool) 
     let model = overrides.model.clone();
     let host = Host::new(app, model.as_deref(), move |app| overrides.apply(app), &mut |event| screen.show(event))?;
     screen.settle();
-    let name = host.keeper.name.clone();
-    server::run(host, port, |port| {
-        screen.show(Event::Notice(format!(
-            "The API is at http://127.0.0.1:{port}/v1, and `hestia serve token` prints its key. Ctrl-C stops it."
-        )));
-        Output {
-            json: json!({ "port": port, "url": format!("http://127.0.0.1:{port}"), "model": name }),
-            text: String::new(),
+    let name = host.keeper.name();
+    server::run(host, port, |port| on_ready(port, name))
+}
+
+pub fn dashboard(app: App, Dashboard { no_open, port, overrides }: Dashboard, json: bool) -> Result<()> {
+    ensure!(app.paths.user.is_empty(), "The dashboard is the profile's owner's. Start it without --user");
+    let paths = app.paths.clone();
+    let show = |port: u64, advice: &str| {
+        let url = format!("http://127.0.0.1:{port}{}", server::dashboard::invite(&paths)?);
+        let text = format!("The dashboard is at {url}\nThe link works once, for ten minutes.{advice}");
+        Output { json: json!({ "url": url, "port": port }), text }.print(json);
+        // Without a display, a text browser would take the terminal and use the link up.
+        let has_display = cfg!(target_os = "macos")
+            || ["DISPLAY", "WAYLAND_DISPLAY", "BROWSER"].iter().any(|name| std::env::var_os(name).is_some());
+        let opened = (has_display && !no_open && !json).then(|| webbrowser::open(&url));
+        opened.transpose().map(drop).context("No browser could be opened. Copy the link into one")
+    };
+    match app.line().hello().and_then(|hello| hello.status["port"].as_u64()) {
+        Some(running) => {
+            let is_wanted = port.is_none_or(|port| port == 0 || running == port.into()) && overrides.model.is_none();
+            show(
+                running,
+                if is_wanted { "" } else { " The server is running already, so it keeps its port and model." },
+            )
         }
-        .print(json);
-    })
+        None => serve(app, port, overrides, |port, _| {
+            show(port.into(), " Ctrl-C stops the server.").unwrap_or_else(|error| super::report(&error))
+        }),
+    }
 }

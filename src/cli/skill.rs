@@ -105,16 +105,9 @@ pub fn start(mut app: App, Run { skill, input }: &Run, screen: &mut Screen) -> A
 }
 
 fn facts(skills: &Skills, skill: &Skill) -> Result<Value> {
-    let author = if skill.is_built_in() {
-        "built in"
-    } else if skill.learned.is_some() {
-        "learned"
-    } else {
-        "yours"
-    };
     Ok(json!({
         "name": skill.name, "version": skills.version(skill)?, "state": skill.state,
-        "kind": if skill.program().is_ok() { "steps" } else { "instructions" }, "origin": author,
+        "kind": if skill.program().is_ok() { "steps" } else { "instructions" }, "origin": skill.origin(),
         "description": skill.description, "path": (!skill.is_built_in()).then_some(&skill.path),
         "proposed": skills.proposal(skill)?.map(|version| version.number), "error": skill.needs.lacking(),
     }))
@@ -145,8 +138,7 @@ fn diff(before: &str, after: &str) -> String {
 }
 
 fn show(skills: &Skills, skill: &Skill) -> Result<Output> {
-    let (mut json, stats) =
-        (facts(skills, skill)?, Stats::of(&skills.store.uses()?.remove(&skill.name).unwrap_or_default()));
+    let (mut json, stats) = (facts(skills, skill)?, Stats::of(&skills.store.uses_of(&skill.name)?));
     let proposed = skills
         .proposal(skill)?
         .map(|version| skills.text_of(&skill.name, version.number).map(|text| diff(&skill.text, &text)))

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::config::{DialectName, Launch};
 use crate::embed::MiniLm;
 use crate::engine::{Engine, heap};
-use crate::protocol::{Cancel, Model, Question, Reply, Request, Sink};
+use crate::protocol::{Cancel, Event, Model, Question, Reply, Request, Sink};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
@@ -43,6 +43,13 @@ pub struct Counts {
     pub cached_tokens: usize,
     pub generated_tokens: usize,
     pub decode_seconds: f64,
+    /// About as many as have been generated, but counted as they come.
+    pub streamed_tokens: usize,
+    /// Of the latest reply in a conversation.
+    pub tokens_per_second: f64,
+    pub context_tokens: usize,
+    /// What the GPUs had less of once the model was loaded.
+    pub vram_bytes: u64,
 }
 
 #[derive(Default)]
@@ -54,11 +61,11 @@ struct State {
     counts: Counts,
 }
 
+/// A model's name, or a provider's after an `@`, and how the model is run. That is the same on every waking, so the saved caches fit.
+pub type Chosen = (String, Option<Launch>);
+
 pub struct Keeper {
-    /// The model's, or a provider's after an `@`.
-    pub name: String,
-    /// It is the same on every waking, so the saved caches fit.
-    launch: Option<Launch>,
+    chosen: Mutex<Arc<Chosen>>,
     capacity: usize,
     /// Locked while it loads or saves, and always before `state`.
     engine: Mutex<Option<Arc<Engine>>>,
@@ -75,23 +82,33 @@ pub struct Ticket {
 }
 
 impl Keeper {
-    pub fn new(name: String, launch: Option<Launch>, capacity: usize) -> Arc<Self> {
+    pub fn new(chosen: Chosen, capacity: usize) -> Arc<Self> {
         let (engine, embedder, state) = Default::default();
-        Arc::new(Self { name, launch, capacity, engine, embedder, state })
+        Arc::new(Self { chosen: Arc::new(chosen).into(), capacity, engine, embedder, state })
+    }
+
+    pub fn name(&self) -> String {
+        self.chosen.lock().0.clone()
     }
 
     pub fn facts(&self) -> Option<Facts> {
-        let Launch { path, dialect, context, .. } = self.launch.as_ref()?;
-        Some(Facts {
-            name: self.name.clone(),
-            path: path.clone(),
-            guided: *dialect == DialectName::Guided,
-            window: *context as usize,
-        })
+        let chosen = self.chosen.lock();
+        let Launch { path, dialect, context, .. } = chosen.1.as_ref()?;
+        let (guided, window) = (*dialect == DialectName::Guided, *context as usize);
+        Some(Facts { name: chosen.0.clone(), path: path.clone(), guided, window })
     }
 
     pub fn is_on_gpu(&self) -> bool {
-        self.launch.as_ref().is_some_and(|launch| launch.gpu_layers > 0)
+        self.chosen.lock().1.as_ref().is_some_and(|launch| launch.gpu_layers > 0)
+    }
+
+    /// Unloads the model, and has another from then on. If `choose` fails, it keeps the old one.
+    pub fn change(&self, choose: impl FnOnce() -> Result<Chosen>) -> Result<()> {
+        self.rest(Duration::ZERO);
+        let (engine, state) = (self.engine.lock(), self.state.lock());
+        ensure!(engine.is_none() && state.tickets.is_empty(), "The model is in use. Try again once it has finished");
+        *self.chosen.lock() = Arc::new(choose()?);
+        Ok(())
     }
 
     pub fn counts(&self) -> Counts {
@@ -129,7 +146,9 @@ impl Keeper {
         drop(state);
         (*engine, *self.embedder.lock()) = (None, None);
         heap::give_back();
-        std::mem::take(&mut self.state.lock().counts.awake)
+        let counts = &mut self.state.lock().counts;
+        counts.vram_bytes = 0;
+        std::mem::take(&mut counts.awake)
     }
 
     /// Takes no more work, lets what is in hand go on for `grace` and then cancels it, and saves the caches.
@@ -163,11 +182,13 @@ impl Ticket {
         if let Some(engine) = &*engine {
             return Ok(engine.clone());
         }
-        let launch = self.keeper.launch.clone().context("The server has no model of its own")?;
+        let launch = self.keeper.chosen.lock().1.clone().context("The server has no model of its own")?;
+        let free = || anyhow::Ok(crate::llama::gpus()?.iter().map(|(_, free)| free).sum::<u64>());
+        let before = free()?;
         let loaded = engine.insert(Arc::new(Engine::start(launch)?)).clone();
         let counts = &mut self.keeper.state.lock().counts;
-        (counts.awake, counts.loads) = (true, counts.loads + 1);
-        tracing::info!("Loaded {}.", self.keeper.name);
+        (counts.awake, counts.loads, counts.vram_bytes) = (true, counts.loads + 1, before.saturating_sub(free()?));
+        tracing::info!("Loaded {}.", self.keeper.name());
         Ok(loaded)
     }
 
@@ -180,11 +201,11 @@ impl Ticket {
 
 impl Model for Ticket {
     fn guided(&self) -> bool {
-        self.keeper.launch.as_ref().is_some_and(|launch| launch.dialect == DialectName::Guided)
+        self.keeper.facts().is_some_and(|facts| facts.guided)
     }
 
     fn window(&self) -> usize {
-        self.keeper.launch.as_ref().map_or(0, |launch| launch.context as usize)
+        self.keeper.facts().map_or(0, |facts| facts.window)
     }
 
     fn count(&self, text: &str) -> usize {
@@ -193,8 +214,19 @@ impl Model for Ticket {
     }
 
     fn reply(&self, request: Request, sink: Sink) -> Result<Reply> {
-        let reply = self.engine()?.ranked(self.yields()).reply(request, sink)?;
+        let (engine, is_aside) = (self.engine()?, request.aside);
+        let reply = engine.ranked(self.yields()).reply(request, &mut |event| {
+            if let Event::Text(text) | Event::Thinking(text) = &event {
+                let tokens = engine.count(text);
+                self.keeper.state.lock().counts.streamed_tokens += tokens;
+            }
+            sink(event);
+        })?;
         let counts = &mut self.keeper.state.lock().counts;
+        if !is_aside {
+            counts.tokens_per_second = reply.usage.generated_tokens as f64 / reply.usage.decode.as_secs_f64().max(1e-3);
+            counts.context_tokens = reply.usage.prompt_tokens + reply.usage.generated_tokens;
+        }
         counts.prompt_tokens += reply.usage.prompt_tokens;
         counts.cached_tokens += reply.usage.cached_tokens;
         counts.generated_tokens += reply.usage.generated_tokens;

@@ -29,7 +29,8 @@ enum Call {
     Status,
     Rest,
     Count(String),
-    Reply(Request),
+    /// With the name of the model that it is made for.
+    Reply(String, Request),
     Choose(Question),
     Warm(Request),
 }
@@ -97,7 +98,7 @@ fn serve(stream: &UnixStream, keeper: &Arc<Keeper>, status: &dyn Fn() -> Value) 
         Call::Rest => return Ok(keeper.rest(Duration::ZERO).into()),
         Call::Count(text) => return Ok(keeper.enter()?.count(text).into()),
         Call::Warm(_) => keeper.enter()?,
-        Call::Reply(_) | Call::Choose(_) => keeper.admit()?,
+        Call::Reply(..) | Call::Choose(_) => keeper.admit()?,
     };
     let (mut watched, cancel) = (stream.try_clone()?, ticket.cancel.clone());
     std::thread::Builder::new().spawn(move || {
@@ -106,7 +107,12 @@ fn serve(stream: &UnixStream, keeper: &Arc<Keeper>, status: &dyn Fn() -> Value) 
     })?;
     let (sink, cancel) = (&mut |event| drop(write_line(stream, &Back::Event(event))), ticket.cancel.clone());
     Ok(match call {
-        Call::Reply(request) => {
+        Call::Reply(name, request) => {
+            ensure!(
+                name == keeper.name(),
+                "The server's model is now {0}. Change to it with /model {0}",
+                keeper.name()
+            );
             let reply = ticket.reply(Request { cancel, ..request }, sink)?;
             json!((&reply, reply.usage.first_token.map(|at| at.elapsed())))
         }
@@ -194,7 +200,8 @@ impl Model for Attached {
         let (Sampling { temperature, seed, top_p, .. }, cancel) = (self.sampling, request.cancel.clone());
         request.temperature = request.temperature.or(temperature.map(|value| value as f32));
         (request.tuning.seed, request.tuning.top_p) = (seed, top_p);
-        let (mut reply, age): (Reply, Option<Duration>) = self.line.call(&Call::Reply(request), &cancel, sink)?;
+        let (mut reply, age): (Reply, Option<Duration>) =
+            self.line.call(&Call::Reply(self.facts.name.clone(), request), &cancel, sink)?;
         reply.usage.first_token = age.and_then(|age| Instant::now().checked_sub(age));
         Ok(reply)
     }

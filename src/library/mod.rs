@@ -85,7 +85,7 @@ impl Library {
         self.store.discard(&self.store.stamps(path)?.into_values().map(|(id, _)| id).collect::<Vec<_>>(), |_| true)
     }
 
-    /// Stops following sources, and removes the documents that no other has. Gives how many went.
+    /// Stops following sources, and removes the documents that no other has, with any copy that Hestia keeps. Gives how many went.
     pub fn remove(&self, sources: &[Source]) -> Result<usize> {
         sources.iter().try_for_each(|source| self.store.unfollow(source))?;
         let (others, mut removed) = (self.store.sources()?, 0);
@@ -94,6 +94,9 @@ impl Library {
             removed += self
                 .store
                 .discard(&ids, |path| !others.iter().any(|other| Path::new(path).starts_with(&other.path)))?;
+            if !source.origin.is_empty() && others.iter().all(|other| other.path != source.path) {
+                drop(std::fs::remove_file(&source.path));
+            }
         }
         Ok(removed)
     }

@@ -122,6 +122,7 @@ impl Memory {
             (rival.clone().filter(|old| is_later(old, fact)), rival.filter(|old| !is_later(old, fact)));
         new.superseded_by = later.map(|later| later.id);
         if let Some(old) = &earlier {
+            new.pinned = old.pinned;
             let own = new.topic.split(' ').filter(|word| !old.topic.contains(word));
             new.topic = old.topic.split(' ').take(TOPIC_WORDS).chain(own).collect::<Vec<_>>().join(" ");
         }

@@ -14,7 +14,7 @@ const FIELDS: [(&str, usize); 5] =
     [("Task type", 40), ("Summary", 160), ("Decisions", 140), ("Lesson", 160), ("Risk", 120)];
 const DIGEST_TOKENS: usize = 500;
 /// The importance and the half-life in days of a task that went smoothly, and of one in which something failed.
-const WORTH: [(f64, f64); 2] = [(0.4, 30.0), (0.8, 90.0)];
+pub(super) const WORTH: [(f64, f64); 2] = [(0.4, 30.0), (0.8, 90.0)];
 /// A review whose weight has fallen below this is no longer recalled.
 const FADED: f64 = 0.1;
 const SIMILAR: f32 = 0.6;
@@ -103,7 +103,9 @@ impl Memory {
         };
         self.index(0, aside.cancel, sink)?;
         new.vector = self.vector(&key(&new))?;
-        for old in self.store.reviews()?.into_iter().filter(|old| !old.superseded) {
+        for old in
+            self.store.reviews()?.into_iter().filter(|old| !old.superseded && old.half_life_days < super::LASTING)
+        {
             let cosine = old.vector.as_ref().zip(new.vector.as_ref()).map(|(a, b)| a.cosine(b));
             if cosine.map_or(key(&old) == key(&new), |cosine| cosine >= SAME) {
                 new.superseded |= old.created_at > new.created_at;

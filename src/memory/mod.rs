@@ -1,5 +1,6 @@
 //! What Hestia knows of a user: notes, past messages, profiles and hindsight.
 
+mod correct;
 mod facts;
 mod forget;
 mod hindsight;
@@ -21,6 +22,7 @@ use crate::search::history::{self, Found, Search};
 use crate::search::{Term, terms};
 use crate::store::{Store, Vector};
 
+pub use correct::LASTING;
 pub use facts::Fact;
 pub use forget::Redactor;
 pub use notes::Target;

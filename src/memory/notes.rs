@@ -47,20 +47,22 @@ fn length(entries: &[String]) -> usize {
 }
 
 /// Takes entries out until the rest fit: those too long alone, those that another repeats, and then the oldest.
-fn consolidate(entries: &mut Vec<String>, limit: usize) -> Vec<String> {
-    let mut moved: Vec<_> = entries.extract_if(.., |entry| entry.chars().count() > limit).collect();
+/// Those that are `pinned` stay.
+fn consolidate(entries: &mut Vec<String>, limit: usize, pinned: &[&String]) -> Vec<String> {
+    let mut moved: Vec<_> =
+        entries.extract_if(.., |entry| entry.chars().count() > limit && !pinned.contains(&&*entry)).collect();
     if length(entries) > limit {
         let plain: Vec<_> = entries.iter().map(|entry| format!(" {} ", words::plain(entry))).collect();
         let is_repeated = |entry: &mut String| {
             let own = format!(" {} ", words::plain(entry));
-            plain.iter().any(|other| other.len() > own.len() && other.contains(&own))
+            !pinned.contains(&&*entry) && plain.iter().any(|other| other.len() > own.len() && other.contains(&own))
         };
         moved.extend(entries.extract_if(.., is_repeated));
     }
     let mut excess = length(entries).saturating_sub(limit);
     moved.extend(entries.extract_if(.., |entry| {
-        let goes = excess > 0;
-        excess = excess.saturating_sub(entry.chars().count() + SEPARATOR.chars().count());
+        let goes = excess > 0 && !pinned.contains(&&*entry);
+        excess = excess.saturating_sub(usize::from(goes) * (entry.chars().count() + SEPARATOR.chars().count()));
         goes
     }));
     moved
@@ -129,8 +131,9 @@ impl Memory {
             return Ok(());
         }
         let grew = length(&entries) > length(&before);
-        let moved = if grew { consolidate(&mut entries, self.fullness(target)?.1) } else { Vec::new() };
         let current = self.current()?;
+        let pinned: Vec<_> = current.iter().filter(|profile| profile.pinned).map(|profile| &profile.belief).collect();
+        let moved = if grew { consolidate(&mut entries, self.fullness(target)?.1, &pinned) } else { Vec::new() };
         for entry in &moved {
             let known = current.iter().find(|profile| profile.belief == *entry).cloned();
             self.store.save_profile(&Profile { noted: false, ..known.unwrap_or_else(|| facts::profile(entry)) })?;

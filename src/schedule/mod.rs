@@ -60,6 +60,10 @@ impl Schedule {
         Ok(When::stored(&self.schedule, &zone)?.next(time, self.created_at, &zone))
     }
 
+    pub fn with_pause(self, paused: bool) -> Result<Self> {
+        Ok(Self { paused, next: if paused { None } else { self.next.or(self.after(Timestamp::now())?) }, ..self })
+    }
+
     /// A time as its own clocks show it.
     pub fn local(&self, time: Timestamp, format: &str) -> String {
         time.to_zoned_datetime(when::zone(Some(&self.tz)).unwrap_or(jiff::tz::TimeZone::UTC))

@@ -24,8 +24,8 @@ pub fn start(server: Arc<Server>) {
     std::thread::spawn(move || {
         let (running, mut beat) = (Running::default(), None::<Instant>);
         let (app, keeper) = (&server.host.first, &server.host.keeper);
-        let idle = app.config.server.idle_seconds.unwrap_or(IDLE[usize::from(keeper.is_on_gpu())]);
         while !keeper.is_stopping() {
+            let idle = app.config.server.idle_seconds.unwrap_or(IDLE[usize::from(keeper.is_on_gpu())]);
             *server.heartbeat.lock() = Instant::now();
             if idle > 0 && keeper.rest(Duration::from_secs(idle)) {
                 tracing::info!("Asleep, after {idle} seconds without work.");

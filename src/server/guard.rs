@@ -106,10 +106,17 @@ pub async fn local(State(server): State<Arc<Server>>, request: Request, next: Ne
     response
 }
 
+pub fn is_same(given: &str, secret: &str) -> bool {
+    given.as_bytes().ct_eq(secret.as_bytes()).into()
+}
+
+pub fn bears(headers: &HeaderMap, token: &str) -> bool {
+    let (scheme, given) = text(headers, header::AUTHORIZATION).split_once(' ').unwrap_or_default();
+    scheme.eq_ignore_ascii_case("bearer") && is_same(given.trim(), token)
+}
+
 pub async fn authorised(State(server): State<Arc<Server>>, request: Request, next: Next) -> Result<Response, Fault> {
-    let (scheme, given) = text(request.headers(), header::AUTHORIZATION).split_once(' ').unwrap_or_default();
-    let token = token::read(&server.host.first.paths)?;
-    if !scheme.eq_ignore_ascii_case("bearer") || !bool::from(given.trim().as_bytes().ct_eq(token.as_bytes())) {
+    if !bears(request.headers(), &token::read(&server.host.first.paths)?) {
         return Err(Fault::new(
             StatusCode::UNAUTHORIZED,
             "invalid_api_key",
@@ -131,7 +138,7 @@ pub async fn wrong_method(method: Method) -> Fault {
     Fault::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", format!("This address takes no {method}."))
 }
 
-async fn bytes(body: Body, most: usize) -> Result<Bytes, Fault> {
+pub async fn bytes(body: Body, most: usize) -> Result<Bytes, Fault> {
     let large = format!("The body is over {}, or broke off. Send less at once.", size(most as u64));
     axum::body::to_bytes(body, most)
         .await

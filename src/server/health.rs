@@ -30,7 +30,8 @@ impl Server {
     pub(super) fn status(&self) -> Value {
         let mut status = json!(self.host.keeper.counts());
         let more = json!({
-            "pid": std::process::id(), "port": self.port, "model": self.host.keeper.name, "workspace": self.host.first.folder,
+            "pid": std::process::id(), "port": self.port, "model": self.host.keeper.name(), "window": self.host.keeper.facts().map(|facts| facts.window), "queue": self.host.first.config.server.queue,
+            "workspace": self.host.first.folder,
             "uptime_seconds": self.started.elapsed().as_secs(), "resident_bytes": resident_bytes(), "platforms": self.gateway.standings(),
         });
         more.as_object().into_iter().flatten().for_each(|(key, value)| status[key] = value.clone());

@@ -1,6 +1,7 @@
-//! `hestia serve`: one process, with one copy of the model, for the terminal, the API, the schedules and the chats.
+//! `hestia serve`: one process, with one copy of the model, for the terminal, the API, the dashboard, the schedules and the chats.
 
 mod clock;
+pub mod dashboard;
 mod guard;
 mod health;
 mod log;
@@ -34,6 +35,7 @@ pub struct Server {
     heartbeat: Mutex<Instant>,
     /// How many answers each route has given with each status.
     answers: Mutex<std::collections::BTreeMap<(String, u16), u64>>,
+    board: dashboard::Board,
 }
 
 /// Fails if the profile has a server already. That is found before a model is chosen, which would find no memory to spare.
@@ -59,6 +61,7 @@ pub fn run(host: Host, port: u16, on_ready: impl FnOnce(u16)) -> Result<()> {
         started,
         heartbeat: started.into(),
         answers: Mutex::default(),
+        board: Default::default(),
     });
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().thread_stack_size(gateway::STACK).build()?;
@@ -74,7 +77,7 @@ pub fn run(host: Host, port: u16, on_ready: impl FnOnce(u16)) -> Result<()> {
     clock::start(server.clone());
     tracing::info!(
         "Serving {} at http://127.0.0.1:{port}, in {}.",
-        host.keeper.name,
+        host.keeper.name(),
         app.workspace()?.root().display()
     );
     on_ready(port);
@@ -116,5 +119,8 @@ fn routes(server: Arc<Server>) -> Router {
         .method_not_allowed_fallback(guard::wrong_method)
         .layer(axum::middleware::from_fn_with_state(server.clone(), guard::authorised));
     let open = Router::new().route("/health", get(health::health)).route("/webhook", post(guard::webhook));
-    open.merge(guarded).layer(axum::middleware::from_fn_with_state(server.clone(), guard::local)).with_state(server)
+    open.merge(guarded)
+        .merge(dashboard::routes(server.clone()))
+        .layer(axum::middleware::from_fn_with_state(server.clone(), guard::local))
+        .with_state(server)
 }

@@ -159,6 +159,14 @@ impl Skill {
         self.path.as_os_str().is_empty()
     }
 
+    pub fn origin(&self) -> &'static str {
+        match self.learned {
+            _ if self.is_built_in() => "built in",
+            Some(_) => "learned",
+            None => "yours",
+        }
+    }
+
     pub fn program(&self) -> Result<&Program> {
         match &self.body {
             Body::Steps(program) => Ok(program),
@@ -274,6 +282,18 @@ impl Skills {
     pub fn revised(&self, skill: &Skill, text: &str) -> Result<Skill> {
         let new = file::parse(text, skill.program().is_err(), &skill.name, &self.tools)?;
         Ok(Skill { path: skill.path.clone(), state: skill.state, ..new })
+    }
+
+    /// It changes whenever `shelf` would, and takes far less time.
+    pub fn stamp(&self) -> Result<u64> {
+        use std::hash::{Hash, Hasher};
+        let mut hasher = std::hash::DefaultHasher::new();
+        for path in main_files(&self.folder, 0) {
+            (path.metadata().ok().map(|facts| (facts.len(), facts.modified().ok())), path).hash(&mut hasher);
+        }
+        let states = self.store.skill_states()?.into_iter().map(|(name, state)| (name, state as u8));
+        states.collect::<std::collections::BTreeSet<_>>().hash(&mut hasher);
+        Ok(hasher.finish())
     }
 
     /// Every skill, by name. One in the folder takes the place of a built-in one of its name.

@@ -165,6 +165,12 @@ impl Store {
         self.filed(&format!("{UNDER} ORDER BY path"), &root)
     }
 
+    /// Those that have failed too.
+    pub fn count_documents(&self, root: &str) -> Result<usize> {
+        let sql = format!("SELECT count(*) FROM documents WHERE {UNDER}");
+        Ok(select(&self.db(), &sql, (&self.user, root), first::<u32>)?[0] as usize)
+    }
+
     pub fn failed_documents(&self, root: &str) -> Result<Vec<Filed>> {
         self.filed(&format!("hash = 0 AND {}", UNDER.replace("user", "+user")), &root)
     }

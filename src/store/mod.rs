@@ -15,6 +15,7 @@ mod skills;
 mod tests;
 mod trust;
 mod upkeep;
+mod usage;
 mod vectors;
 mod work;
 
@@ -39,6 +40,7 @@ pub use schedules::{Delivery, Run, RunStatus, Schedule, Task};
 pub use sessions::{Compression, Session, Summary};
 pub use skills::{SkillState, Use, Version, VersionStatus};
 pub use trust::{Audited, Held};
+pub use usage::Tally;
 pub use vectors::Vector;
 pub use work::{Job, Pin, PinKind};
 
@@ -51,6 +53,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/3.sql"),
     include_str!("migrations/4.sql"),
     include_str!("migrations/5.sql"),
+    include_str!("migrations/6.sql"),
 ];
 
 /// File systems without the shared memory that a write-ahead log needs.
@@ -100,6 +103,11 @@ impl Store {
         let db = Connection::open_in_memory()?;
         MIGRATIONS.iter().try_for_each(|sql| db.execute_batch(sql))?;
         Ok(Self { db: Mutex::new(db), user: String::new() })
+    }
+
+    /// It changes whenever another connection has written.
+    pub fn version(&self) -> Result<i64> {
+        Ok(self.db().pragma_query_value(None, "data_version", |row| row.get(0))?)
     }
 
     fn db(&self) -> std::sync::MutexGuard<'_, Connection> {

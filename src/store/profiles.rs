@@ -26,6 +26,8 @@ pub struct Profile {
     pub sources: Vec<i64>,
     pub last_project_path: String,
     pub noted: bool,
+    /// Whether it keeps its place in the notes when they are full.
+    pub pinned: bool,
     pub superseded_by: Option<i64>,
     pub updated_at: String,
     #[serde(skip)]
@@ -36,7 +38,7 @@ impl Store {
     /// The oldest first, superseded ones included.
     pub fn profiles(&self) -> Result<Vec<Profile>> {
         let sql = "SELECT id, topic, context, belief, intention, last_project_path, noted, superseded_by, updated_at,
-                   vector, kind, sources FROM honcho_profiles WHERE user = ? ORDER BY updated_at, id";
+                   vector, kind, sources, pinned FROM honcho_profiles WHERE user = ? ORDER BY updated_at, id";
         select(&self.db(), sql, [&self.user], |row| {
             let (id, topic, context, belief, intention, last_project_path, noted, superseded_by, updated_at, vector) =
                 row.try_into()?;
@@ -52,6 +54,7 @@ impl Store {
                 sources,
                 last_project_path,
                 noted,
+                pinned: row.get(12)?,
                 superseded_by,
                 updated_at,
                 vector,
@@ -81,9 +84,10 @@ impl Store {
                 superseded_by,
                 time,
                 vector,
+                profile.pinned,
             );
             Ok(db
-                .prepare_cached("REPLACE INTO honcho_profiles VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?
+                .prepare_cached("REPLACE INTO honcho_profiles VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?
                 .insert(values)?)
         })
     }

@@ -164,9 +164,28 @@ impl Store {
 
     /// Every session, the most recently used first.
     pub fn sessions(&self) -> Result<Vec<Summary>> {
+        self.summaries("ORDER BY updated_at DESC, rowid DESC LIMIT ?", &-1)
+    }
+
+    pub fn latest_sessions(&self, most: u32) -> Result<Vec<Summary>> {
+        self.summaries("ORDER BY updated_at DESC, rowid DESC LIMIT ?", &most)
+    }
+
+    pub fn summary(&self, id: &str) -> Result<Option<Summary>> {
+        Ok(self.summaries("AND id = ?", &id)?.pop())
+    }
+
+    /// Up to `most` of a session's messages, from the one with the id `last` backwards. The oldest first.
+    pub fn stretch(&self, session: &str, last: i64, most: u32) -> Result<Vec<Message>> {
+        let sql = "SELECT * FROM (SELECT id, role, content, details FROM messages WHERE id <= ?
+                   AND session = (SELECT id FROM sessions WHERE id = ? AND user = ?) ORDER BY id DESC LIMIT ?) ORDER BY id";
+        select(&self.db(), sql, (last, session, &self.user, most), message)
+    }
+
+    fn summaries(&self, clause: &str, value: &dyn rusqlite::ToSql) -> Result<Vec<Summary>> {
         let sql = "SELECT id, title, summary, (SELECT count(*) FROM messages WHERE session = sessions.id), workspace,
-                   started_at, updated_at FROM sessions WHERE user = ? ORDER BY updated_at DESC, rowid DESC";
-        select(&self.db(), sql, [&self.user], |row| {
+                   started_at, updated_at FROM sessions WHERE user = ?";
+        select(&self.db(), &format!("{sql} {clause}"), (&self.user, value), |row| {
             let (id, title, summary, messages, workspace, started_at, updated_at) = row.try_into()?;
             Ok(Summary { id, title, summary, messages, workspace, started_at, updated_at })
         })

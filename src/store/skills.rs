@@ -68,10 +68,28 @@ impl Store {
 
     /// The oldest first.
     pub fn versions(&self, name: &str) -> Result<Vec<Version>> {
-        let sql = "SELECT number, digest, note, created_at, status FROM skill_versions WHERE user = ? AND name = ? ORDER BY 1";
-        select(&self.db(), sql, (&self.user, name), |row| {
-            let (number, digest, note, time) = row.try_into()?;
-            Ok(Version { number, digest, note, time, status: word(row.get(4)?)? })
+        Ok(self.versions_where("name = ?", name)?.into_iter().map(|(_, version)| version).collect())
+    }
+
+    /// Each with its skill's name.
+    pub fn versions_since(&self, time: &str) -> Result<Vec<(String, Version)>> {
+        self.versions_where("created_at >= ?", time)
+    }
+
+    /// The skills whose last version is a proposal.
+    pub fn with_proposals(&self) -> Result<Vec<String>> {
+        let sql =
+            "SELECT name, max(number) FROM skill_versions WHERE user = ? GROUP BY name HAVING status = 'proposed'";
+        select(&self.db(), sql, [&self.user], first)
+    }
+
+    fn versions_where(&self, condition: &str, value: &str) -> Result<Vec<(String, Version)>> {
+        let sql = format!(
+            "SELECT number, digest, note, created_at, name, status FROM skill_versions WHERE user = ? AND {condition} ORDER BY 1"
+        );
+        select(&self.db(), &sql, (&self.user, value), |row| {
+            let (number, digest, note, time, name) = row.try_into()?;
+            Ok((name, Version { number, digest, note, time, status: word(row.get(5)?)? }))
         })
     }
 
@@ -83,9 +101,17 @@ impl Store {
 
     /// By the skill's name, the latest first.
     pub fn uses(&self) -> Result<HashMap<String, Vec<Use>>> {
+        self.uses_between("", "\u{10ffff}")
+    }
+
+    pub fn uses_of(&self, name: &str) -> Result<Vec<Use>> {
+        Ok(self.uses_between(name, name)?.remove(name).unwrap_or_default())
+    }
+
+    fn uses_between(&self, first: &str, last: &str) -> Result<HashMap<String, Vec<Use>>> {
         let sql = "SELECT version, session, request, error, milliseconds, rating, created_at, input, name
-                   FROM skill_uses WHERE user = ? ORDER BY id DESC";
-        let rows = select(&self.db(), sql, [&self.user], |row| {
+                   FROM skill_uses WHERE user = ? AND name BETWEEN ? AND ? ORDER BY id DESC";
+        let rows = select(&self.db(), sql, (&self.user, first, last), |row| {
             let (version, session, request, error, milliseconds, rating, time) = row.try_into()?;
             let input = serde_json::from_str(row.get_ref(7)?.as_str()?)?;
             Ok((row.get::<_, String>(8)?, Use { version, session, request, input, error, milliseconds, rating, time }))

@@ -225,3 +225,24 @@ impl Checkpoint<'_> {
         Ok((value, finish()))
     }
 }
+
+impl Undone {
+    /// In words, with the first few files of each kind.
+    pub fn told(&self, force: bool) -> String {
+        const NAMED_FILES: usize = 20;
+        let mut lines = Vec::new();
+        for (verb, names) in [("Restored", &self.restored), ("Removed", &self.removed)]
+            .into_iter()
+            .filter(|(_, names)| !names.is_empty())
+        {
+            lines.push(format!("{verb} {}.", crate::text::first_few(names.iter(), NAMED_FILES).join(", ")));
+        }
+        lines.extend(
+            self.kept.iter().take(NAMED_FILES).map(|(name, reason)| format!("Left {name} as it is: {reason}.")),
+        );
+        if !self.kept.is_empty() && !force {
+            lines.push("`hestia undo --force` takes back what was left too, and loses the later changes.".into());
+        }
+        if lines.is_empty() { "The files are already as they were.".into() } else { lines.join("\n") }
+    }
+}

@@ -10,12 +10,9 @@ use serde_json::json;
 use super::super::screen::Screen;
 use super::super::{Output, read_text, table};
 use crate::app::App;
-use crate::bench::{self, Effort, Matrix, Sweep, report};
+use crate::bench::{Effort, Matrix, Sweep, report};
 use crate::config::CacheType;
 use crate::protocol::Channel;
-
-const QUICK_QUANTS: &str = "Q8_0,Q4_K_M,Q4_0";
-const USUAL_QUANTS: &str = "Q8_0,Q6_K,Q5_K_M,Q4_K_M,Q4_0,IQ4_XS,Q3_K_M,Q2_K";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -87,46 +84,35 @@ fn or<T: PartialEq>(given: impl IntoIterator<Item = T>, usual: impl IntoIterator
     if all.is_empty() { usual.into_iter().collect() } else { all }
 }
 
-/// The first of a model's numbered folders that holds no finished run.
-fn next_folder(app: &App, model: &str) -> PathBuf {
-    let name = model.rsplit('/').next().unwrap_or_default().replace(|c: char| !c.is_alphanumeric() && c != '.', "-");
-    let mut folders = (1..).map(|number| app.paths.profile.join(format!("bench/{name}-{number}")));
-    folders.find(|folder| !folder.join("results.json").exists()).unwrap_or_default()
-}
-
 pub fn run(app: &App, options: Options, screen: &mut Screen) -> Result<Output> {
-    let (usual, quants, depths) = if options.quick {
-        (Effort::QUICK, QUICK_QUANTS, vec![512])
-    } else {
-        (Effort::FULL, USUAL_QUANTS, vec![0, 2048])
-    };
+    let usual = Sweep::usual(app, &options.model, options.quick);
     let given = |count: Option<u32>, usual: usize| count.map_or(usual, |count| count as usize);
     let text = match &options.text {
         Some(path) => (
             path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
             read_text(path)?.replace("\r\n", "\n"),
         ),
-        None => ("the built-in text".to_owned(), bench::TEXT.to_owned()),
+        None => usual.text,
     };
     let named = options.quants.iter().map(|quant| quant.trim().to_owned()).filter(|quant| !quant.is_empty());
     let sweep = Sweep {
         matrix: Matrix {
             model: options.model.clone(),
-            quants: or(named, quants.split(',').map(String::from)),
+            quants: or(named, usual.matrix.quants),
             kv: or(options.kv, []),
-            flash_attention: or(options.flash_attention.iter().copied().map(Some), [app.config.engine.flash_attention]),
-            depths: or(options.depths.iter().map(|depth| *depth as usize), depths),
+            flash_attention: or(options.flash_attention.iter().copied().map(Some), usual.matrix.flash_attention),
+            depths: or(options.depths.iter().map(|depth| *depth as usize), usual.matrix.depths),
             threads: or(options.threads.iter().copied().map(Some), [None]),
             gpu_layers: or(options.gpu_layers.iter().copied().map(Some), [None]),
         },
         effort: Effort {
-            chunks: given(options.chunks, usual.chunks),
-            repeats: given(options.repeats, usual.repeats),
-            calls: given(options.calls, usual.calls),
-            ..usual
+            chunks: given(options.chunks, usual.effort.chunks),
+            repeats: given(options.repeats, usual.effort.repeats),
+            calls: given(options.calls, usual.effort.calls),
+            ..usual.effort
         },
         max_memory: options.max_memory,
-        folder: std::path::absolute(options.out.unwrap_or_else(|| next_folder(app, &options.model)))?,
+        folder: std::path::absolute(options.out.unwrap_or(usual.folder))?,
         text,
         app,
     };

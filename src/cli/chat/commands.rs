@@ -38,9 +38,6 @@ const KEYS: [(&str, &str); 5] = [
     ("Ctrl-C", "Stop the answer and keep the session"),
 ];
 
-/// At a temperature of zero a retry would say the same again.
-const RETRY_TEMPERATURE: f64 = 0.7;
-
 /// A command and its argument. A line that starts with a path is a message.
 pub fn parse(line: &str) -> Option<(&str, &str)> {
     let (command, argument) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
@@ -198,16 +195,9 @@ impl Chat {
     fn retry(&mut self) -> Result<()> {
         let agent = self.agent.as_ref().context(NO_MODEL)?;
         let claim = self.app.claim(&agent.store, &mut self.session)?;
-        let at = last_request(&self.session.messages).context("There is nothing to retry yet")?;
-        let text = self.session.messages[at].content.clone();
-        let acted = self.session.messages[at..].iter().any(|message| !message.calls.is_empty());
-        agent.store.truncate(&mut self.session, at)?;
+        let ask = self.app.rewind(&agent.store, &mut self.session, &mut |event| self.screen.show(event))?;
         drop(claim);
-        if acted {
-            self.notice("Whatever the last answer changed stays changed, until you /undo it.".into());
-        }
-        let temperature = Some(self.app.config.sampling.temperature.unwrap_or(0.0).max(RETRY_TEMPERATURE) as f32);
-        self.say(Ask { text, temperature, ..Ask::default() })
+        self.say(ask)
     }
 
     /// `[@NAME] [MESSAGE]`. The last answer stays, so the provider sees what has been done already.

@@ -45,7 +45,7 @@ pub fn complete(host: &Host, ticket: &Arc<Ticket>, asked: Asked, sink: Sink) -> 
     };
     let (mut completion, session) = match asked.model.as_str() {
         AGENT => agent(app, &asked, ticket, filter)?,
-        _ => (bare(&app, &host.keeper.name, &asked, ticket, filter)?, String::new()),
+        _ => (bare(&app, &host.keeper.name(), &asked, ticket, filter)?, String::new()),
     };
     ensure!(stops.is_hit || !ticket.cancel.is_set(), Fault::from(Refusal::Stopping));
     sink(Event::Text(stops.push(None)));

@@ -90,7 +90,7 @@ pub async fn chat(State(server): State<Arc<Server>>, body: Body) -> Result<Respo
         "id": format!("chatcmpl-{}", crate::text::random_id(24)),
         "object": if streams.is_some() { "chat.completion.chunk" } else { "chat.completion" },
         "created": jiff::Timestamp::now().as_second(),
-        "model": if asked.model == AGENT { AGENT } else { &server.host.keeper.name },
+        "model": if asked.model == AGENT { AGENT.into() } else { server.host.keeper.name() },
     });
     tokio::task::spawn_blocking(move || {
         let done = answer::complete(&server.host, &ticket, asked, &mut |event| drop(sender.send(Update::Event(event))));
@@ -217,7 +217,7 @@ fn described(server: &Server, name: &str) -> Value {
 }
 
 pub async fn models(State(server): State<Arc<Server>>) -> Result<Json<Value>, Fault> {
-    let names = [AGENT, &server.host.keeper.name, &server.host.first.embedder_entry()?.name];
+    let names = [AGENT, &server.host.keeper.name(), &server.host.first.embedder_entry()?.name];
     Ok(Json(json!({ "object": "list", "data": names.map(|name| described(&server, name)) })))
 }
 

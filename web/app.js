@@ -1,0 +1,153 @@
+// What the pages' buttons, forms and keys do. An element says so in its data- attributes.
+import { follow, load, part, refresh } from "./live.js";
+import { openPalette } from "./palette.js";
+
+const MAX_UPLOAD = 256e6;
+const words = document.body.dataset;
+let fading = 0;
+
+/** @param {string | undefined} text */
+function toast(text) {
+  part("toast").textContent = text ?? "";
+  clearTimeout(fading);
+  fading = window.setTimeout(() => (part("toast").textContent = ""), 4000 + 60 * (text?.length ?? 0));
+}
+
+/**
+ * Says whether it was done.
+ * @param {string} address
+ * @param {BodyInit} body
+ */
+async function post(address, body) {
+  /** @type {{ go?: string, notice?: string, error?: { message?: string } }} */
+  const answer = await fetch(address, { method: "POST", body })
+    .then((response) => response.json())
+    .catch(() => ({ error: { message: words.lost } }));
+  toast(answer.error?.message ?? answer.notice);
+  if (answer.go && location.pathname !== "/") location.assign(answer.go);
+  else if (answer.go && answer.go !== `/${location.search}`) {
+    history.replaceState(null, "", answer.go);
+    follow();
+  }
+  void refresh();
+  return !answer.error;
+}
+
+/** @type {Set<HTMLElement>} */
+const waiting = new Set();
+
+/** @param {HTMLElement} element A button or a form */
+async function act(element) {
+  const { do: action, values, question } = element.dataset;
+  if (waiting.has(element) || (question && !confirm(question))) return;
+  const form = element instanceof HTMLFormElement ? element : undefined;
+  waiting.add(element);
+  const isDone = await post(
+    `/do/${action}`,
+    JSON.stringify(Object.fromEntries([...new URLSearchParams(values), ...new FormData(form)])),
+  );
+  waiting.delete(element);
+  if (isDone) form?.reset();
+  if (isDone && action?.startsWith("chat/")) {
+    part("scroll").scrollTop = part("scroll").scrollHeight;
+    part("text").focus();
+  }
+}
+
+/** @param {Iterable<File>} files */
+async function upload(files) {
+  for (const file of [...files]) {
+    if (file.size > MAX_UPLOAD) return toast(words.large);
+    if (!(await post(`/upload?name=${encodeURIComponent(file.name)}`, file))) return;
+  }
+  if (!["/", "/library"].includes(location.pathname)) location.assign("/library");
+}
+
+/**
+ * @param {string} name
+ * @param {string} value
+ */
+function prefer(name, value) {
+  document.cookie = `hestia-${name}=${value}; path=/; max-age=31536000; samesite=strict`;
+}
+
+/** @type {Record<string, () => void>} */
+const commands = {
+  palette: openPalette,
+  theme() {
+    const own = document.documentElement.dataset;
+    const isDark = own.theme ? own.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+    prefer("theme", (own.theme = isDark ? "light" : "dark"));
+  },
+  language() {
+    prefer("lang", document.documentElement.lang === "zh" ? "en" : "zh");
+    location.reload();
+  },
+};
+
+/** @param {string} address */
+async function openSheet(address) {
+  const page = await load(address).catch(() => toast(words.lost));
+  if (!page) return;
+  part("opened").replaceChildren(...(page.querySelector("main")?.children ?? []));
+  /** @type {HTMLDialogElement} */ (part("sheet")).showModal();
+  part("opened").querySelector("mark")?.scrollIntoView({ block: "center" });
+}
+
+document.addEventListener("click", (event) => {
+  const target = event.target instanceof Element ? event.target.closest("button, a") : null;
+  if (!(target instanceof HTMLElement)) return;
+  const data = target.dataset;
+  if (data.do) void act(target);
+  else if (data.command) commands[data.command]?.();
+  else if (data.reveal) {
+    part(data.reveal).hidden = false;
+    part(data.reveal).querySelector("textarea")?.focus();
+  } else if ("copy" in data) {
+    void navigator.clipboard.writeText(target.nextElementSibling?.textContent ?? "").then(() => toast(words.copied));
+  } else if ("suggest" in data) {
+    Object.assign(part("text"), { value: target.textContent }).focus();
+  } else if ("sheet" in data && target instanceof HTMLAnchorElement) {
+    event.preventDefault();
+    void openSheet(target.href);
+  }
+});
+
+document.addEventListener("submit", (event) => {
+  if (!(event.target instanceof HTMLFormElement && event.target.dataset.do)) return;
+  event.preventDefault();
+  void act(event.target);
+});
+
+document.addEventListener("reset", ({ target }) => {
+  if (target instanceof HTMLFormElement && target.id.startsWith("edit-")) target.hidden = true;
+});
+
+document.addEventListener("change", ({ target }) => {
+  if (target instanceof HTMLInputElement && target.files) void upload(target.files).then(() => (target.value = ""));
+  else if (target instanceof HTMLSelectElement && target.name === "only") target.form?.submit();
+});
+
+document.addEventListener("keydown", (event) => {
+  if (event.isComposing) return;
+  if (event.key === "k" && (event.ctrlKey || event.metaKey)) openPalette();
+  else if (event.key === "Enter" && !event.shiftKey && event.target instanceof HTMLTextAreaElement)
+    event.target.form?.requestSubmit();
+  else if (event.key === "Escape" && !document.querySelector("dialog[open]"))
+    return document.getElementById("stop")?.click();
+  else return;
+  event.preventDefault();
+});
+
+for (const name of /** @type {const} */ (["dragover", "dragleave", "drop"])) {
+  document.addEventListener(name, (event) => {
+    if (!event.dataTransfer?.types.includes("Files")) return;
+    event.preventDefault();
+    document.body.classList.toggle("dropping", name === "dragover");
+    if (name === "drop") void upload(event.dataTransfer.files);
+  });
+}
+
+document.addEventListener("visibilitychange", follow);
+if (!location.hash) document.getElementById("scroll")?.scrollTo(0, 1e9);
+follow();

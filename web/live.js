@@ -1,0 +1,119 @@
+// Keeping the page up to date. The server renders it, and only what differs is changed here.
+
+/** The server beats every five seconds. */
+const SILENCE = 15_000;
+/** Attributes that the user has set, and the server knows nothing of. */
+const OWN = ["open", "hidden"];
+
+/** @param {string} id */
+export function part(id) {
+  const found = document.getElementById(id);
+  if (!found) throw new Error(`The page has no #${id}.`);
+  return found;
+}
+
+/** @param {string} html */
+const parse = (html) => new DOMParser().parseFromString(html, "text/html");
+
+/** @param {string} address */
+export const load = async (address) => parse(await (await fetch(address)).text());
+
+/** @param {Node} node */
+const idOf = (node) => (node instanceof Element ? (node.getAttribute("id") ?? "") : "");
+
+/**
+ * No node is moved, so the focus, a selection and what is being typed stay as they are.
+ * @param {Node} old
+ * @param {Node} fresh
+ */
+function patch(old, fresh) {
+  if (old.isEqualNode(fresh)) return;
+  if (!(old instanceof Element && fresh instanceof Element)) {
+    old.nodeValue = fresh.nodeValue;
+    return;
+  }
+  for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
+    const value = fresh.getAttribute(name);
+    if (OWN.includes(name) || value === old.getAttribute(name)) continue;
+    if (value === null) old.removeAttribute(name);
+    else old.setAttribute(name, value);
+  }
+  const left = [...old.childNodes];
+  for (const child of [...fresh.childNodes]) {
+    const at = left.findIndex((node) =>
+      idOf(child) ? idOf(node) === idOf(child) : idOf(node) || node.nodeName === child.nodeName,
+    );
+    const match = left[at];
+    if (match?.nodeName === child.nodeName && idOf(match) === idOf(child)) {
+      left.splice(0, at + 1).forEach((node) => node !== match && node.remove());
+      patch(match, child);
+    } else {
+      old.insertBefore(child, left[0] ?? null);
+    }
+  }
+  left.forEach((node) => node.remove());
+}
+
+/**
+ * A chat that was at its end stays there.
+ * @param {Document} page
+ * @param {string} id
+ */
+function show(page, id) {
+  const [old, fresh, scroll] = [
+    document.getElementById(id),
+    page.getElementById(id),
+    document.getElementById("scroll"),
+  ];
+  const isAtEnd = scroll && scroll.scrollHeight - scroll.scrollTop - scroll.clientHeight < 60;
+  if (old && fresh) patch(old, fresh);
+  if (isAtEnd) scroll.scrollTop = scroll.scrollHeight;
+}
+
+let isLoading = false;
+let isStale = false;
+
+/** One request at a time, and one more if there has been news meanwhile. */
+export async function refresh() {
+  isStale = true;
+  while (isStale && !isLoading) {
+    [isStale, isLoading] = [false, true];
+    const address = location.href;
+    const page = await load(address).catch(() => null);
+    isLoading = false;
+    if (page && !page.getElementById("app")) location.reload();
+    else if (page && address === location.href) show(page, "app");
+  }
+}
+
+/** @type {EventSource | undefined} */
+let events;
+let watchdog = 0;
+
+/** A page that is hidden lets its connection go, since a browser has only six. */
+export function follow() {
+  events?.close();
+  clearTimeout(watchdog);
+  if (document.hidden) return;
+  /** @param {boolean} isLost */
+  const stand = (isLost) => {
+    document.body.classList.toggle("lost", isLost);
+    clearTimeout(watchdog);
+    watchdog = window.setTimeout(isLost ? follow : () => stand(true), isLost ? 1500 : SILENCE);
+  };
+  const source = new EventSource(
+    `/events?session=${encodeURIComponent(new URL(location.href).searchParams.get("session") ?? "")}`,
+  );
+  source.addEventListener("change", () => {
+    stand(false);
+    if (!("still" in part("app").dataset)) void refresh();
+  });
+  source.addEventListener("turn", (event) => show(parse(JSON.parse(event.data)), "turn"));
+  source.addEventListener("error", () => {
+    source.close();
+    stand(true);
+    // The server may be there, and no longer know this browser.
+    void refresh();
+  });
+  events = source;
+}

@@ -1,0 +1,290 @@
+import assert from "node:assert/strict";
+import { existsSync, readFileSync } from "node:fs";
+import { after, test } from "node:test";
+import axe from "axe-core";
+import { Hestia, PAGES, launch, listen } from "./harness.js";
+
+const browser = await launch();
+after(() => browser.close());
+
+/** Runs a test in a page of its own, and fails it if a request leaves the server or the console has anything. */
+function inPage(name, { settings, model, noisy }, body) {
+  test(name, async (context) => {
+    const [hestia, page, strays] = [
+      await new Hestia().prepare(settings),
+      await (await browser.newContext()).newPage(),
+      [],
+    ];
+    context.after(() =>
+      page
+        .context()
+        .close()
+        .then(() => hestia.end()),
+    );
+    if (model) hestia.run("model", "info", model);
+    const link = await hestia.start(model);
+    page.setDefaultTimeout(model ? 180_000 : 30_000);
+    page.on("request", (request) => request.url().startsWith(hestia.url) || strays.push(request.url()));
+    page.on("console", (message) => noisy || strays.push(message.text()));
+    page.on("pageerror", (error) => strays.push(error));
+    page.on("dialog", (dialog) => (dialog.type() === "confirm" ? dialog.accept() : strays.push(dialog.message())));
+    await page.goto(link);
+    const say = async (text, ...script) => {
+      hestia.script.push(...script);
+      await page.locator("#send").waitFor();
+      await page.getByRole("textbox", { name: "Write to Hestia" }).fill(text);
+      await page.keyboard.press("Enter");
+    };
+    const press = (name) => page.getByRole("button", { name, exact: true }).click();
+    const sees = (text) => page.locator("#main").getByText(text).first().waitFor();
+    await body({ hestia, page, link, say, press, sees, go: (path) => page.goto(hestia.url + path) });
+    assert.deepEqual(strays, []);
+  });
+}
+
+async function drop(page, name, text) {
+  const fill = ([name, text]) => {
+    const transfer = new DataTransfer();
+    transfer.items.add(new File([text], name));
+    return transfer;
+  };
+  await page.dispatchEvent("#main", "drop", { dataTransfer: await page.evaluateHandle(fill, [name, text]) });
+  await page.locator(".chore", { hasText: name }).getByRole("button").waitFor();
+}
+
+async function assertAccessible(page) {
+  await page.evaluate(axe.source);
+  const { violations } = await page.evaluate(() => globalThis.axe.run());
+  const serious = violations.filter(({ impact }) => ["serious", "critical"].includes(impact));
+  assert.deepEqual(
+    serious.flatMap(({ id, nodes }) => nodes.map((node) => `${page.url()} ${id}: ${node.html} ${node.failureSummary}`)),
+    [],
+  );
+}
+
+inPage(
+  "an approval shows its diff and outlasts a reload; undo and retry work",
+  { settings: "[approvals]\nmode = 'interactive'" },
+  async ({ hestia, page, say, press, sees }) => {
+    const [edit, list] = [
+      ["edit_file", { path: "list.txt", old: "milk", new: "oats" }],
+      () => readFileSync(`${hestia.root}/work/list.txt`, "utf8"),
+    ];
+    await say("change the list", edit, "Left alone.");
+    await press("Deny");
+    await sees("Left alone.");
+    await say("do change it", edit, "|Was|Is|\n|-|-|\n|milk|`oats`|");
+    await page.locator(".diff .added", { hasText: "oats" }).waitFor();
+    await page.reload();
+    await assertAccessible(page);
+    assert.equal(list(), "milk\n");
+    await press("Allow");
+    await page.getByRole("cell", { name: "oats" }).waitFor();
+    assert.equal(list(), "oats\n");
+    await page.locator(".call summary").last().click();
+    await page.locator(".call[open]", { hasText: '"new": "oats"' }).waitFor();
+    await press("Undo");
+    await page.getByText("Restored list.txt").waitFor();
+    assert.equal(list(), "milk\n");
+    hestia.script.push("Second thoughts.");
+    await press("Retry");
+    await sees("Second thoughts.");
+    assert.equal(await page.getByRole("cell").count(), 0);
+  },
+);
+
+inPage(
+  "a dropped file is cited, the citation opens its passage, and no text is run",
+  {},
+  async ({ page, say, sees, go }) => {
+    const markup = '<img src="http://127.0.0.1:9/a.png" onerror=alert(1)>';
+    await drop(
+      page,
+      "<img src=x onerror=alert(1)>.md",
+      `# Kiln\n\nLoad it by noon. The kiln is fired at 1240 degrees. Let it cool. \`${markup}\``,
+    );
+    await say(
+      "How hot is the kiln fired?",
+      ["library_search", { query: "kiln fired" }],
+      "The kiln is fired at 1240 degrees.",
+    );
+    await page.locator(".citation").click();
+    assert.match(await page.locator("#sheet mark").innerText(), /1240 degrees/);
+    assert.match(await page.locator("#sheet").innerText(), /Load it by noon/);
+    await assertAccessible(page);
+    await page.keyboard.press("Escape");
+    await say(markup, `${markup} <script>alert(1)</script> ![cat](http://127.0.0.1:9/b.png) The end.`);
+    await sees("The end.");
+    assert.equal(await page.locator("#messages :is(img, script)").count(), 0);
+    await go("/library");
+    await drop(page, "broken.pdf", "%PDF-1.4 and no more");
+    await go("/library?tab=failures");
+    await page.getByRole("row", { name: "broken.pdf" }).waitFor();
+    await go("/library?q=kiln");
+    await sees("1240 degrees");
+  },
+);
+
+inPage(
+  "a memory names its message, and is edited, pinned and forgotten",
+  { settings: "[memory]\nuser_char_limit = 70" },
+  async ({ hestia, page, say, press, sees, go }) => {
+    await say("Remember that my dog is called Biscuit.", "Noted.");
+    await sees("Noted.");
+    await go("/memory");
+    assert.match(await page.locator(".entry .source").innerText(), /Remember that my dog/);
+    await press("Edit");
+    await page.locator(".entry textarea").fill("My dog is called Waffle.");
+    hestia.run("memory", "add", "The lab closes at six.");
+    await sees("The lab closes at six.");
+    await press("Save");
+    const entry = page.locator(".entry", { has: page.locator(".text", { hasText: "Waffle" }) });
+    await entry.getByRole("button", { name: "Pin" }).click();
+    await entry.getByText("pinned").waitFor();
+    for (const note of ["My bicycle is a green tandem.", "My office is on the ninth floor."])
+      hestia.run("memory", "add", "--target", "user", note);
+    assert.deepEqual(hestia.run("memory", "show").user, [
+      "My dog is called Waffle.",
+      "My office is on the ninth floor.",
+    ]);
+    await go("/growth");
+    await page.locator("del", { hasText: "Biscuit" }).waitFor();
+    await go("/memory");
+    await entry.getByRole("button", { name: "Forget" }).click();
+    await entry.waitFor({ state: "detached" });
+    assert.doesNotMatch(
+      JSON.stringify([hestia.run("honcho", "list", "--all"), hestia.run("memory", "search", "dog")]),
+      /Biscuit|Waffle/,
+    );
+  },
+);
+
+inPage(
+  "a skill is found by the palette, shows its versions and is rolled back",
+  {},
+  async ({ hestia, page, press, sees }) => {
+    for (const sum of ["1 + 1", "2 + 2"]) {
+      hestia.write(
+        "work/total.yaml",
+        `description: Add up\nsteps:\n  - {tool: calculate, input: {expression: '${sum}'}}\n`,
+      );
+      hestia.run("skill", "add", "total.yaml");
+    }
+    assert.equal(hestia.run("skill", "run", "total").output, "4");
+    await page.keyboard.press("Control+k");
+    await page.keyboard.type("total");
+    await page.locator("#found a", { hasText: /^total$/ }).waitFor();
+    await assertAccessible(page);
+    await page.keyboard.press("ArrowDown");
+    await page.keyboard.press("Enter");
+    await page.locator(".diff .added", { hasText: "2 + 2" }).waitFor();
+    await press("Roll back to this");
+    await sees("back to version 1");
+    assert.equal(hestia.run("skill", "run", "total").output, "2");
+    await press("Archive");
+    await press("Accept");
+    await page.locator("h1 .badge", { hasText: "active" }).waitFor();
+  },
+);
+
+inPage(
+  "a link works once, and another origin can neither read nor act",
+  { noisy: true },
+  async ({ hestia, page, link, go }) => {
+    for (const address of [link, hestia.url, `${hestia.url}/events`, `${hestia.url}/memory`])
+      assert.equal((await fetch(address)).status, 401);
+    const bearing = await fetch(hestia.url, {
+      headers: { authorization: `Bearer ${hestia.run("serve", "token").token}` },
+    });
+    assert.match(bearing.headers.get("content-security-policy"), /default-src 'none'/);
+    assert.equal(await page.evaluate(() => fetch("/v1/models").then(({ status }) => status + document.cookie)), "401");
+    const other = await page.context().newPage();
+    await other.goto(
+      await listen((_, response) => response.writeHead(200, { "content-type": "text/html" }).end("<p>Elsewhere")),
+    );
+    const attempt = async (url) => {
+      await fetch(`${url}/do/memory/add`, {
+        method: "POST",
+        mode: "no-cors",
+        credentials: "include",
+        body: '{"text": "planted"}',
+      }).catch(() => {});
+      return fetch(`${url}/memory`, { credentials: "include" }).then(
+        (answer) => answer.text(),
+        () => "refused",
+      );
+    };
+    assert.equal(await other.evaluate(attempt, hestia.url), "refused");
+    assert.deepEqual(hestia.run("memory", "show"), { memory: [], user: [] });
+    hestia.run("serve", "token", "--new");
+    assert.equal((await go("/")).status(), 401);
+  },
+);
+
+inPage(
+  "a lost connection is shown, loses no draft, and comes back",
+  { noisy: true },
+  async ({ hestia, page, say, sees }) => {
+    await hestia.kill();
+    await page.locator("#lost").waitFor();
+    await say("Are you there?", "Back again.");
+    await page.getByText("cannot be reached").waitFor();
+    await hestia.start();
+    await page.locator("#connected").waitFor();
+    await page.keyboard.press("Enter");
+    await sees("Back again.");
+  },
+);
+
+inPage(
+  "every page is accessible and fits, in both themes and languages",
+  {},
+  async ({ hestia, page, press, sees, go }) => {
+    hestia.script.push(["terminal", { command: "rm list.txt" }], "Removed:\n```sh\nrm list.txt\n```");
+    hestia.run("cron", "add", "--schedule", "every 1h", "tidy up");
+    assert.throws(() => hestia.run("cron", "run", hestia.run("cron", "list").at(-1).id));
+    hestia.run("memory", "add", "The lab closes at six.");
+    const session = `/?session=${hestia.run("session", "list")[0].id}`;
+    for (const [theme, lang, width] of [
+      ["light", "en", 1280],
+      ["dark", "zh", 375],
+    ]) {
+      await page
+        .context()
+        .addCookies(
+          Object.entries({ theme, lang }).map(([name, value]) => ({ name: `hestia-${name}`, value, url: hestia.url })),
+        );
+      await page.setViewportSize({ width, height: 800 });
+      for (const path of [...PAGES, session]) {
+        assert.equal((await go(path)).status(), 200, path);
+        await assertAccessible(page);
+        assert.ok(
+          await page.locator("#main").evaluate((main) => main.scrollWidth <= main.clientWidth),
+          `${path} is too wide`,
+        );
+      }
+    }
+    await page.getByRole("button", { name: "切换语言" }).click();
+    await press("Allow");
+    await sees("Removed:");
+    assert.ok(!existsSync(`${hestia.root}/work/list.txt`));
+  },
+);
+
+inPage(
+  "the real model streams, is stopped, and is counted",
+  { model: "smollm2-135m", settings: "[tools]\ntoolsets = []" },
+  async ({ hestia, page, say, sees, go }) => {
+    await say("Write a very long story about a lighthouse, in ten chapters.");
+    await page.locator("#turn .prose p").first().waitFor();
+    await page.keyboard.press("Escape");
+    await page.locator("#fill", { hasText: "cached" }).waitFor();
+    assert.match(await page.locator(".answer").last().innerText(), /stopped/i);
+    await go("/usage");
+    await page.getByRole("cell", { name: "smollm2-135m" }).first().waitFor();
+    assert.ok(hestia.run("hud").server.context_tokens > 20);
+    await go("/models");
+    await sees("in use");
+    await assertAccessible(page);
+  },
+);
