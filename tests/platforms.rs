@@ -136,7 +136,7 @@ impl Fake {
     fn serve(&self, mut stream: TcpStream) {
         let mut start = [0; 11];
         if stream.peek(&mut start).is_ok() && &start == b"GET /socket" {
-            return drop(self.socket(stream));
+            return self.socket(stream).unwrap_or_default();
         }
         let head = read_head(&mut stream);
         let header =

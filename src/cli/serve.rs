@@ -85,7 +85,8 @@ pub fn dashboard(app: App, Dashboard { no_open, port, overrides }: Dashboard, js
     };
     match app.line().hello().and_then(|hello| hello.status["port"].as_u64()) {
         Some(running) => {
-            let is_wanted = port.is_none_or(|port| port == 0 || running == port.into()) && overrides.model.is_none();
+            let is_wanted =
+                port.is_none_or(|port| port == 0 || running == u64::from(port)) && overrides.model.is_none();
             show(
                 running,
                 if is_wanted { "" } else { " The server is running already, so it keeps its port and model." },

@@ -228,7 +228,7 @@ fn toolsets_and_the_allow_list_choose_the_tools() {
     };
     assert_eq!(
         names(&config::Tools::default()),
-        "read_file list_files search_files write_file edit_file calculate memory recall todo summarize diff xml_parse web_fetch http_get terminal python process clarify delegate_task skill"
+        "read_file list_files search_files write_file edit_file calculate memory recall todo summarize diff xml_parse web_fetch http_get terminal python process clarify delegate_task skill schedule"
     );
     let mut settings = config::Tools {
         toolsets: Some(vec!["read".into()]),

@@ -39,7 +39,7 @@ impl Rig {
 #[test]
 fn a_saved_routine_runs_unasked_on_new_inputs_in_a_new_session() {
     let mut rig = Rig::taught(Some(Consent::Once));
-    let skill = rig.skill("the_job");
+    let skill = rig.skill("fine_job");
     assert_eq!(skill.learned.unwrap()["sessions"], json!([rig.session.id]));
     rig.new_session();
     rig.script.borrow_mut().favourite = Some("chat");
@@ -58,10 +58,10 @@ fn a_saved_routine_runs_unasked_on_new_inputs_in_a_new_session() {
 #[test]
 fn a_draft_that_is_made_wrong_is_refused_by_the_replay_which_leaves_the_workspace_alone() {
     let mut rig = Rig::taught(None);
-    let draft = rig.skill("the_job");
+    let draft = rig.skill("fine_job");
     assert!(
         draft.state == SkillState::Draft
-            && failure(rig.agent.skills.shelf().unwrap().runnable("the_job")).contains("is a draft")
+            && failure(rig.agent.skills.shelf().unwrap().runnable("fine_job")).contains("is a draft")
     );
     rig.folder.write("app.log", "changed since");
     let mut approve = |text: &str| {

@@ -60,7 +60,7 @@ impl Model for Scripted {
         anyhow::ensure!(tokens < window, PromptTooLong { tokens, window, room: window });
         let mut script = self.borrow_mut();
         if request.offer.form.as_ref().is_some_and(|form| form.starts_with("Name: ")) {
-            return Ok(says("Name: the job\nDescription: Do the job."));
+            return Ok(says("Name: the fine job\nDescription: Do the job."));
         }
         if let Some(form) = request.offer.form.as_ref().filter(|form| form.contains(": ") && !script.leaves_forms) {
             anyhow::ensure!(!script.fails_at_forms, "out of order");
