@@ -1,7 +1,13 @@
 //! Hestia: a personal agent that runs its own model. `docs/architecture.md` maps the modules.
 
+#[cfg(not(unix))]
+compile_error!("Hestia needs Linux or macOS. On Windows, build it in WSL 2.");
+
+mod acp;
 mod agent;
 mod app;
+mod archive;
+mod batch;
 mod bench;
 mod cli;
 mod cloud;
@@ -9,6 +15,7 @@ mod config;
 mod context;
 mod cores;
 mod dialect;
+mod doctor;
 mod embed;
 mod engine;
 mod extract;
@@ -16,9 +23,11 @@ mod gateway;
 mod keeper;
 mod library;
 mod llama;
+mod logs;
 mod mcp;
 mod memory;
 mod models;
+mod moving;
 mod net;
 mod picker;
 mod policy;

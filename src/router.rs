@@ -57,7 +57,7 @@ impl Router {
         }
     }
 
-    fn loaded(&self) -> Option<Shared> {
+    pub fn loaded(&self) -> Option<Shared> {
         self.local.borrow().clone()
     }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 const LAYERS: &[&[&str]] = &[
     &["text", "cores"],
     &["protocol", "config", "secrets"],
-    &["store", "net", "prompt", "dialect", "sandbox", "policy", "undo", "llama"],
+    &["store", "net", "prompt", "dialect", "sandbox", "policy", "undo", "llama", "archive", "logs"],
     &["models", "engine", "embed", "cloud", "extract", "mcp"],
     &["search", "router", "keeper"],
     &["context", "picker", "schedule"],
@@ -13,8 +13,8 @@ const LAYERS: &[&[&str]] = &[
     &["tools"],
     &["agent"],
     &["app"],
-    &["bench", "gateway"],
-    &["server"],
+    &["bench", "gateway", "moving", "batch", "acp"],
+    &["server", "doctor"],
     &["cli"],
 ];
 

@@ -2,6 +2,8 @@
 
 mod ask;
 mod bench;
+mod care;
+mod cluster;
 mod commands;
 mod crashes;
 mod cron;
@@ -12,6 +14,7 @@ mod library;
 mod loopback;
 mod mcp;
 mod memory;
+mod moving;
 mod network;
 mod platforms;
 mod providers;

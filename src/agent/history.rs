@@ -41,6 +41,11 @@ impl Agent {
         Ok(Request { messages, fixed, tools, unlisted, session: id, ..request })
     }
 
+    /// What a session's prompt begins with.
+    pub fn system_prompt(&self, session: &Session) -> Result<String> {
+        Ok(self.preamble(&session.notes)?.0.into_iter().next().unwrap_or_default().content)
+    }
+
     /// About how many tokens come before the conversation.
     pub fn fixed_tokens(&self, session: &Session) -> Result<usize> {
         let specs = self.tools.iter().map(|tool| tool.spec()).filter(|_| !self.model.guided());

@@ -52,6 +52,15 @@ impl App {
         Ok(Some(server))
     }
 
+    /// Loads a model once, for every agent of its own or of a `sibling`.
+    pub fn share_model(&mut self, name: Option<&str>, sink: Sink) -> Result<()> {
+        if self.lent.is_none() {
+            let (name, router) = self.router(name, sink)?;
+            (self.config.model, self.lent) = (Some(name).filter(|name| !name.is_empty()), router.loaded());
+        }
+        Ok(())
+    }
+
     /// A model with no agent around it.
     pub fn bare_model(&self, name: &str) -> Result<Router> {
         let (_, mut router) = self.router(Some(name), &mut drop)?;
@@ -71,7 +80,9 @@ impl App {
         if let Some(model) = &self.lent {
             return Ok((name.unwrap_or_default().to_owned(), Router::local(model.clone())));
         }
-        if let Some(server) = self.attach(named, sink)? {
+        if !self.loads_own
+            && let Some(server) = self.attach(named, sink)?
+        {
             return Ok((server.facts.name.clone(), Router::local(Arc::new(server))));
         }
         if self.loads_on_demand {
@@ -127,7 +138,7 @@ impl App {
             checkpoints: self.checkpoints(workspace.root()),
             desk: Arc::new(Desk {
                 web: config.web.clone(),
-                post: Post { is_served: self.lent.is_some() || self.line().hello().is_some(), ..self.post() },
+                post: Post { is_served: self.is_server || self.line().hello().is_some(), ..self.post() },
                 ..Desk::new(workspace, memory, library, self.paths.results(), result_bytes)
             }),
             prompts,

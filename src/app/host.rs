@@ -67,7 +67,7 @@ impl Host {
 
     /// The owner's, with the model.
     pub fn lend(&self, ticket: &Arc<Ticket>) -> Result<App> {
-        Ok(App { lent: Some(ticket.clone()), ..self.app()? })
+        Ok(App { lent: Some(ticket.clone()), is_server: true, ..self.app()? })
     }
 }
 

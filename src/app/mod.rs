@@ -16,7 +16,7 @@ use crate::agent::{Agent, Ask, last_request};
 use crate::config::{Config, Launch, Paths};
 use crate::keeper::wire::Line;
 use crate::models::gguf::Header;
-use crate::models::{Catalogue, Hub, Installed, Machine, Plan, Shelf};
+use crate::models::{Catalogue, Elsewhere, Hub, Installed, Machine, Plan, Shelf};
 use crate::net::Net;
 use crate::prompt::{CHATML, Prompts};
 use crate::protocol::{Event, Sink};
@@ -28,6 +28,8 @@ pub use host::Host;
 pub use jobs::Unattended;
 pub use library::{absolute, is_address};
 
+/// For a thread that takes a turn: as much as the main one has.
+pub const STACK: usize = 8 << 20;
 /// At a temperature of zero a retry would say the same again.
 const RETRY_TEMPERATURE: f64 = 0.7;
 
@@ -47,8 +49,14 @@ pub struct App {
     pub loads_on_demand: bool,
     /// The workspace, if it is not the current folder.
     pub folder: Option<PathBuf>,
-    /// In the server: its model, and the chat that a conversation is in.
+    /// Whether it loads a model of its own, even while the server runs.
+    pub loads_own: bool,
+    /// MCP servers beside those of `mcp.json`.
+    pub servers: Vec<(String, crate::mcp::Settings)>,
+    /// The model that it shares with others in this process.
     lent: Option<Shared>,
+    is_server: bool,
+    /// The chat that a conversation is in.
     seat: Option<Seat>,
 }
 
@@ -62,6 +70,7 @@ impl App {
             folder: paths.models.clone(),
             catalogue: Catalogue::built_in()?,
             hub: Hub::from_env(Net(config.network.clone())),
+            elsewhere: Elsewhere::from_env(),
         };
         Ok(Self {
             paths,
@@ -71,7 +80,10 @@ impl App {
             loads_behind: false,
             loads_on_demand: false,
             folder: None,
+            loads_own: false,
+            servers: Vec::new(),
             lent: None,
+            is_server: false,
             seat: None,
         })
     }
@@ -79,6 +91,34 @@ impl App {
     /// The same profile, with its settings as they now are on disk.
     pub fn reopen(&self) -> Result<Self> {
         Self::open(self.paths.clone(), self.offline)
+    }
+
+    /// Another profile.
+    pub fn elsewhere(&self, paths: Paths) -> Result<Self> {
+        Self::open(paths, self.offline)
+    }
+
+    pub fn as_user(&self, user: &str) -> Result<Self> {
+        self.elsewhere(Paths { user: Paths::user_name(user)?, ..self.paths.clone() })
+    }
+
+    /// Another, with the same settings and the same shared model.
+    pub fn sibling(&self) -> Result<Self> {
+        Ok(Self { config: self.config.clone(), lent: self.lent.clone(), ..self.reopen()? })
+    }
+
+    /// Fails if offline mode keeps Hestia from a host.
+    pub fn reach(&self, host: &str) -> Result<()> {
+        ensure!(self.config.network.allows(host), "Hestia is offline, and {host} is not in network.allowed_hosts");
+        Ok(())
+    }
+
+    /// This machine, with the workers among its GPUs.
+    pub fn machine(&self) -> Result<Machine> {
+        let workers = &self.config.engine.rpc;
+        workers.iter().filter_map(|worker| worker.split(':').next()).try_for_each(|host| self.reach(host))?;
+        crate::llama::rpc::add(workers)?;
+        Machine::detect()
     }
 
     /// Refuses settings that name a tool or an embedder which does not exist.
@@ -162,7 +202,7 @@ impl App {
         crate::llama::check_processor()?;
         let name = name.or(self.config.model.as_deref());
         let on_disk = self.shelf.all().len();
-        let model = self.shelf.obtain(name, &Machine::detect()?, sink)?;
+        let model = self.shelf.obtain(name, &self.machine()?, sink)?;
         if self.shelf.all().len() > on_disk {
             self.complete(&model, sink);
         }

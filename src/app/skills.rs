@@ -43,6 +43,7 @@ impl App {
     pub fn servers(&self, workspace: &Path, old: &Servers) -> Result<Servers> {
         Ok(Servers::load(
             &self.paths.mcp(),
+            &self.servers,
             &self.paths.profile.join("cache/mcp"),
             &self.gate_settings(workspace)?,
             old,

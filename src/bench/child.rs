@@ -72,8 +72,10 @@ impl Job {
         input.write_all(&serde_json::to_vec(self)?)?;
         input.rewind()?;
         let mut command = Command::new(std::env::current_exe()?);
-        command.args(["--json", "--offline", "bench", "measure"]).env("HESTIA_HOME", &app.paths.profile);
-        let output = command.env_remove("HESTIA_PROFILE").stdin(input).output()?;
+        // It fetches nothing, and reaches only the workers.
+        command.args(["--json", "bench", "measure"]).args(self.setting.engine.rpc.is_empty().then_some("--offline"));
+        command.env("HESTIA_HOME", &app.paths.profile);
+        let output = command.env("HESTIA_PROFILE", "default").stdin(input).output()?;
         let said: Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
         let complaint = String::from_utf8_lossy(&output.stderr);
         match (output.status.signal(), said["error"].as_str()) {

@@ -5,7 +5,7 @@ mod child;
 pub mod compare;
 mod estimate;
 mod matrix;
-mod needle;
+pub mod needle;
 pub mod plots;
 mod quality;
 pub mod replies;

@@ -30,7 +30,13 @@ pub struct Options {
     overrides: Overrides,
 }
 
-fn not_blank(text: &str) -> Result<String, &'static str> {
+impl Options {
+    pub fn of(prompt: String, session: Option<String>, overrides: Overrides) -> Self {
+        Self { prompt: vec![prompt], session, overrides }
+    }
+}
+
+pub fn not_blank(text: &str) -> Result<String, &'static str> {
     if text.trim().is_empty() { Err("say what to ask") } else { Ok(text.to_owned()) }
 }
 

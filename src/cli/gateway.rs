@@ -55,7 +55,7 @@ pub enum Command {
     },
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Setup {
     #[arg(value_parser = PossibleValuesParser::new(PLATFORMS))]
     platform: Option<String>,
@@ -76,6 +76,12 @@ pub struct Setup {
     allow: Vec<String>,
 }
 
+impl Setup {
+    pub fn of(platform: &str) -> Self {
+        Self { platform: Some(platform.into()), ..Self::default() }
+    }
+}
+
 /// Sends what a command has put into the outbox.
 pub fn deliver(app: &App, screen: &mut Screen) {
     let left = gateway::flush(app).unwrap_or_else(|error| vec![format!("{error:#}")]);
@@ -89,7 +95,7 @@ pub fn deliver_turn(app: &App, turn: &crate::agent::Turn, screen: &mut Screen) {
     }
 }
 
-fn setup(app: &App, options: Setup) -> Result<Output> {
+pub fn setup(app: &App, options: Setup) -> Result<Output> {
     let ask = |what: &str, flag: &str, choices: &[String]| {
         let answer = std::io::stdin().is_terminal().then(|| consent::inquire(what, choices)).flatten();
         answer.with_context(|| format!("Give {flag}"))
@@ -251,13 +257,9 @@ fn install(app: &App, print: bool, manager: Option<Manager>) -> Result<Output> {
     let (paths, text) = (&app.paths, |path: &std::path::Path| {
         path.to_str().map(String::from).context("A path is not UTF-8. Use another folder")
     });
-    let profile = paths
-        .profile
-        .file_name()
-        .filter(|_| paths.profile != paths.home)
-        .map(|name| name.to_string_lossy().into_owned());
+    let profile = (paths.profile != paths.home).then(|| paths.name());
     let mut variables = vec![("HESTIA_HOME", text(&paths.home)?), ("HESTIA_MODELS", text(&paths.models)?)];
-    variables.extend(profile.iter().map(|name| ("HESTIA_PROFILE", name.clone())));
+    variables.push(("HESTIA_PROFILE", paths.name()));
     variables.extend(app.config.network.offline.then(|| ("HESTIA_OFFLINE", "1".into())));
     variables.extend(std::env::var("PATH").map(|path| ("PATH", path)));
     let (command, folder) = (vec![text(&std::env::current_exe()?)?, "serve".into()], text(app.workspace()?.root())?);

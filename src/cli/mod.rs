@@ -3,7 +3,9 @@
 mod approvals;
 mod ask;
 mod bench;
+mod care;
 mod chat;
+mod cluster;
 mod config;
 mod consent;
 mod cron;
@@ -15,11 +17,14 @@ mod markdown;
 mod mcp;
 mod memory;
 mod model;
+mod moving;
+mod overrides;
 mod provider;
 mod research;
 mod screen;
 mod serve;
 mod session;
+mod setup;
 mod skill;
 
 use std::io::{Read, Write};
@@ -28,14 +33,15 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::FalseyValueParser;
-use clap::{Args, Parser, Subcommand, value_parser};
+use clap::{CommandFactory, Parser, Subcommand};
 use console::style;
 use serde_json::{Value, json};
 
 use crate::app::App;
-use crate::config::{ApprovalMode, Paths};
+use crate::config::Paths;
 use crate::protocol::{Cancel, Channel};
 use crate::text::{self, printable};
+use overrides::Overrides;
 use screen::Screen;
 
 const MAX_FILE_BYTES: u64 = 1_000_000_000;
@@ -47,8 +53,11 @@ struct Cli {
     /// Print one JSON value; progress and notices go to stderr
     #[arg(long, global = true)]
     json: bool,
+    /// The same, as Hermes Agent spells it
+    #[arg(long = "format", global = true, hide = true, value_parser = ["json", "text"])]
+    output_format: Option<String>,
     /// Use a separate set of settings and sessions
-    #[arg(long, global = true, env = "HESTIA_PROFILE", value_name = "NAME")]
+    #[arg(long, short, global = true, env = "HESTIA_PROFILE", value_name = "NAME")]
     profile: Option<String>,
     /// Whose sessions and memories to use, where several people share a profile
     #[arg(long, global = true, env = "HESTIA_USER", value_name = "NAME")]
@@ -70,7 +79,7 @@ enum Command {
     #[command(subcommand)]
     Model(model::Command),
     /// List, show, export, import, compress and delete conversations
-    #[command(subcommand)]
+    #[command(subcommand, alias = "sessions")]
     Session(session::Command),
     /// Search, add to and clear what Hestia remembers
     #[command(subcommand)]
@@ -89,7 +98,7 @@ enum Command {
     /// Write a cited report from the library
     Research(research::Options),
     /// Add, run, test and improve skills
-    #[command(subcommand)]
+    #[command(subcommand, alias = "skills")]
     Skill(skill::Command),
     /// Use other programs' tools, and offer them Hestia's
     #[command(subcommand)]
@@ -135,54 +144,40 @@ enum Command {
     /// Read and change settings
     #[command(subcommand)]
     Config(config::Command),
-}
-
-// The settings that `chat` and `ask` can override.
-#[derive(Args, Clone, Default)]
-struct Overrides {
-    /// A catalogue name, NAME:QUANT, OWNER/REPOSITORY, a GGUF file or @PROVIDER
-    #[arg(long, short)]
-    model: Option<String>,
-    /// When to ask before an action
-    #[arg(long, value_name = "MODE")]
-    approvals: Option<ApprovalMode>,
-    /// The context window, in tokens
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(256..=16_777_216))]
-    ctx: Option<u32>,
-    /// How many processor threads to use
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=512))]
-    threads: Option<u32>,
-    /// The most tokens to generate in a turn
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=10_000_000))]
-    max_tokens: Option<u32>,
-    /// From 0, always the likeliest word, to 5
-    #[arg(long, value_name = "T", value_parser = temperature, allow_negative_numbers = true)]
-    temperature: Option<f64>,
-    /// Use only this collection of the library
-    #[arg(long, value_name = "NAME")]
-    collection: Option<String>,
-    /// Only talk: use no tools, and read no files but those marked with @
-    #[arg(long)]
-    no_tools: bool,
-}
-
-fn temperature(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|value| (0.0..=5.0).contains(value)).ok_or("give a number from 0 to 5")
-}
-
-impl Overrides {
-    fn apply(&self, app: &mut App) {
-        let config = &mut app.config;
-        config.approvals.mode = self.approvals.unwrap_or(config.approvals.mode);
-        config.engine.context = self.ctx.or(config.engine.context);
-        config.engine.threads = self.threads.or(config.engine.threads);
-        config.agent.max_tokens = self.max_tokens.map_or(config.agent.max_tokens, |tokens| tokens as usize);
-        config.sampling.temperature = self.temperature.or(config.sampling.temperature);
-        config.library.collection = self.collection.clone().or(config.library.collection.take());
-        if self.no_tools {
-            config.tools.toolsets = Some(Vec::new());
-        }
-    }
+    /// Choose a model, approvals and a chat platform; Hestia also works without this
+    Setup,
+    /// Make, switch, back up and merge separate agents
+    #[command(subcommand)]
+    Profile(moving::Profile),
+    /// Carry models, skills and documents to a machine with no network
+    #[command(subcommand)]
+    Bundle(moving::Bundle),
+    /// Move in from another agent
+    #[command(subcommand)]
+    Import(moving::Import),
+    /// Check this installation, and say how to fix what is wrong
+    Doctor {
+        /// Make only the quick checks, and print only failures
+        #[arg(long, short)]
+        quiet: bool,
+    },
+    /// Show and follow the server's log
+    Logs(care::Logs),
+    /// Write a report for somebody who is to help
+    #[command(subcommand)]
+    Debug(care::Debug),
+    /// Run a file of prompts, and write their trajectories
+    Batch(cluster::Batch),
+    /// Lend this machine's memory and processors to another's model
+    Worker(cluster::Worker),
+    /// Serve an editor over the Agent Client Protocol
+    Acp(Overrides),
+    /// Print a shell's completions
+    #[command(alias = "completion")]
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    #[command(hide = true)]
+    Man { folder: std::path::PathBuf },
 }
 
 /// What a command has to say, in both forms.
@@ -249,7 +244,8 @@ fn report(error: &anyhow::Error) {
 
 pub fn run() -> ExitCode {
     let started = Instant::now();
-    let cli = Cli::parse();
+    let mut cli = Cli::parse();
+    cli.json |= cli.output_format.as_deref() == Some("json");
     let json = cli.json;
     dispatch(cli, started).unwrap_or_else(|error| {
         report(&error);
@@ -263,6 +259,9 @@ fn dispatch(cli: Cli, started: Instant) -> Result<ExitCode> {
     let app = || App::open(paths.clone(), cli.offline);
     let mut screen = Screen::new(!cli.json);
     let output = match cli.command.unwrap_or(Command::Chat(chat::Options::default())) {
+        Command::Chat(options) if options.query.is_some() => {
+            return Ok(ask::run(|screen| options.answer(app()?, screen), cli.json, started));
+        }
         Command::Chat(_) if cli.json => anyhow::bail!("A chat has no JSON form. Use `hestia ask --json`."),
         Command::Chat(options) => return chat::run(app()?, &options),
         Command::Ask(options) => {
@@ -301,8 +300,47 @@ fn dispatch(cli: Cli, started: Instant) -> Result<ExitCode> {
         Command::Bench(command) => bench::run(app()?, command, &mut screen, started)?,
         Command::Tune(options) => bench::tune(&app()?, &options, &mut screen)?,
         Command::Config(command) => config::run(&paths, command)?,
+        Command::Setup => setup::run(&app()?, &mut screen)?,
+        Command::Profile(command) => moving::profile(&paths, cli.profile.as_deref(), app, command, &mut screen)?,
+        Command::Bundle(command) => moving::bundle(&app()?, command, &mut |event| screen.show(event))?,
+        Command::Import(command) => moving::import(&app()?, command, &mut |event| screen.show(event))?,
+        Command::Doctor { quiet } => return Ok(care::doctor(&app(), quiet, cli.json)),
+        Command::Logs(options) => return care::logs(&paths, options, cli.json).map(|()| ExitCode::SUCCESS),
+        Command::Debug(command) => care::debug(&paths, &app(), command, &mut |event| screen.show(event))?,
+        Command::Batch(options) => return cluster::batch(app()?, options, cli.json),
+        Command::Worker(options) => return cluster::worker(&app()?, options, &mut screen).map(|()| ExitCode::SUCCESS),
+        Command::Acp(overrides) => {
+            let mut app = app()?;
+            overrides.apply(&mut app);
+            return crate::acp::serve(app, overrides.model).map(|()| ExitCode::SUCCESS);
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "hestia", &mut script);
+            let text = String::from_utf8(script)?;
+            Output { json: json!(text), text }
+        }
+        Command::Man { folder } => {
+            clap_mangen::generate_to(Cli::command(), &folder)
+                .with_context(|| format!("Cannot write in {}", folder.display()))?;
+            Output { json: json!({ "folder": folder }), text: String::new() }
+        }
     };
     drop(screen);
     output.print(cli.json);
     Ok(ExitCode::SUCCESS)
+}
+
+#[test]
+fn no_two_options_share_a_name() {
+    let mut all = vec![Cli::command()];
+    all[0].build();
+    while let Some(command) = all.pop() {
+        let names = command.get_arguments().flat_map(|option| {
+            option.get_long().map(String::from).into_iter().chain(option.get_short().map(String::from))
+        });
+        let names: Vec<_> = names.collect();
+        assert_eq!(names.len(), names.iter().collect::<std::collections::HashSet<_>>().len(), "{command}: {names:?}");
+        all.extend(command.get_subcommands().cloned());
+    }
 }

@@ -8,10 +8,14 @@ use serde_json::json;
 use super::screen::{Screen, call_line};
 use super::{Output, table};
 use crate::app::App;
+use crate::bench::needle;
 use crate::engine::Engine;
 use crate::models::{self, Entry, Installed, Machine};
 use crate::protocol::{Channel, Message, Model, Offer, Request, Role, ToolSpec};
 use crate::text::{one_line, size};
+
+/// How long a text `model test` hides its codes in.
+const TEST_DEPTH: usize = 1024;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -43,8 +47,8 @@ pub enum Command {
     },
     /// Delete a model from disk
     Remove { model: String },
-    /// Check that a model loads, answers and calls a tool, and time it
-    Test { model: String },
+    /// Check that a model answers, recalls from its context and calls a tool, and time it
+    Test { model: Option<String> },
 }
 
 fn bytes(path: &Path) -> u64 {
@@ -86,7 +90,7 @@ pub fn run(mut app: App, command: Command, screen: &mut Screen) -> Result<Output
         }
         Command::Info { model, ctx } => {
             app.config.engine.context = ctx.or(app.config.engine.context);
-            info(&app, &model, &machine)
+            info(&app, &model, &app.machine()?)
         }
         Command::Remove { model } => {
             let removed: Vec<_> = app.shelf.remove(&model)?.iter().map(|path| path.display().to_string()).collect();
@@ -95,7 +99,7 @@ pub fn run(mut app: App, command: Command, screen: &mut Screen) -> Result<Output
                 json: json!({ "removed": removed }),
             })
         }
-        Command::Test { model } => test(&app, &model, screen),
+        Command::Test { model } => test(&app, model.as_deref(), screen),
     }
 }
 
@@ -130,6 +134,16 @@ pub fn list(app: &App, machine: &Machine) -> Output {
     for model in installed.iter().filter(|model| model.entry.is_none()) {
         rows.push(vec![model.name.clone(), size(bytes(&model.path)), String::new(), String::new(), "on disk".into()]);
         all.push(json!({ "name": model.name, "installed": true, "path": model.path.display().to_string() }));
+    }
+    for (holder, model) in app.shelf.held().into_iter().filter(|(_, model)| model.entry.is_none()) {
+        rows.push(vec![
+            model.name.clone(),
+            size(bytes(&model.path)),
+            String::new(),
+            String::new(),
+            format!("held by {holder}"),
+        ]);
+        all.push(json!({ "name": model.name, "installed": true, "path": model.path.display().to_string(), "held_by": holder }));
     }
     for entry in &app.shelf.catalogue.embedders {
         let installed = app.shelf.find_embedder(entry).is_some();
@@ -194,8 +208,8 @@ fn info(app: &App, name: &str, machine: &Machine) -> Result<Output> {
     })
 }
 
-fn test(app: &App, name: &str, screen: &mut Screen) -> Result<Output> {
-    let (name, launch) = app.choose(Some(name), &mut |event| screen.show(event))?;
+fn test(app: &App, name: Option<&str>, screen: &mut Screen) -> Result<Output> {
+    let (name, launch) = app.choose(name, &mut |event| screen.show(event))?;
     screen.busy("Testing");
     let (engine, prompts) = (Engine::start(launch)?, app.prompts()?);
     let request = |phrase: &str| {
@@ -217,12 +231,20 @@ fn test(app: &App, name: &str, screen: &mut Screen) -> Result<Output> {
     let call = called.message.calls.first().with_context(|| {
         format!("{name} answers but makes no tool call. Try `hestia config set engine.dialect guided`")
     })?;
+    let depth = TEST_DEPTH.min(engine.window() / 2);
+    let found = needle::recall(&engine, &prompts, crate::bench::TEXT, depth, 3)?;
     let (usage, answer) = (spoken.usage, spoken.message.content);
     let [prefill, decode] = [(usage.prompt_tokens, usage.prefill), (usage.generated_tokens, usage.decode)]
         .map(|(tokens, time)| (tokens as f64 / time.as_secs_f64()).round());
     let verdict = format!("{name} works. It reads {prefill} tokens a second and writes {decode}.");
     Ok(Output {
-        text: format!("Answer: {}\nCall: {}\n{verdict}", one_line(&answer, 100), call_line(call)),
-        json: json!({ "name": name, "ok": true, "answer": answer, "prefill_tps": prefill, "decode_tps": decode }),
+        text: format!(
+            "Answer: {}\nContext: it finds {} of {} codes in {depth} tokens\nCall: {}\n{verdict}",
+            one_line(&answer, 100),
+            found.right,
+            found.total,
+            call_line(call)
+        ),
+        json: json!({ "name": name, "ok": true, "answer": answer, "prefill_tps": prefill, "decode_tps": decode, "context": { "tokens": depth, "found": found.right, "planted": found.total } }),
     })
 }

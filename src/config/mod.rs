@@ -3,6 +3,7 @@
 mod file;
 mod paths;
 mod server;
+mod terminal;
 mod trust;
 
 use std::collections::BTreeMap;
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 pub use file::{edit, read, replace, set, set_all};
 pub use paths::{Paths, expand_home, private_file, private_folder, real_path};
 pub use server::{PLATFORMS, Platform, Server};
+pub use terminal::{Backend, Terminal};
 pub use trust::{
     ApprovalMode, Approvals, Fallback, KeySource, Network, Provider, ProviderKind, SearchEngine, Undo, Web,
 };
@@ -29,6 +31,7 @@ pub struct Config {
     pub fallback: Fallback,
     pub agent: Agent,
     pub tools: Tools,
+    pub terminal: Terminal,
     pub memory: Memory,
     pub library: Library,
     pub web: Web,
@@ -151,6 +154,8 @@ pub struct Engine {
     pub main_gpu: u16,
     pub split_mode: SplitMode,
     pub tensor_split: Vec<f32>,
+    /// Workers, each as HOST:PORT.
+    pub rpc: Vec<String>,
     pub flash_attention: Option<bool>,
     pub cache_type_k: CacheType,
     pub cache_type_v: CacheType,
@@ -180,6 +185,7 @@ impl Default for Engine {
             main_gpu: 0,
             split_mode: SplitMode::Layer,
             tensor_split: Vec::new(),
+            rpc: Vec::new(),
             flash_attention: None,
             cache_type_k: CacheType::F16,
             cache_type_v: CacheType::F16,
@@ -308,6 +314,14 @@ pub struct Launch {
     pub snapshots: PathBuf,
 }
 
+/// A worker's address, if it is one that llama.cpp can read.
+pub fn worker(text: &str) -> Result<String, &'static str> {
+    let is_sound =
+        |(host, port): (&str, &str)| url::Host::parse(host).is_ok() && port.parse::<u16>().is_ok_and(|port| port > 0);
+    let address = Some(text.trim()).filter(|text| text.split_once(':').is_some_and(is_sound));
+    address.map(String::from).ok_or("give HOST:PORT, such as 127.0.0.1:50052")
+}
+
 impl Config {
     /// Refuses values that have the right type but that cannot work.
     pub fn check(&self) -> Result<()> {
@@ -346,6 +360,10 @@ impl Config {
             !(engine.cache_type_v.is_quantized() && engine.flash_attention == Some(false)),
             "A quantized engine.cache_type_v needs flash attention. Remove engine.flash_attention = false, or use f16."
         );
+        for given in &engine.rpc {
+            worker(given).map_err(|advice| anyhow::anyhow!("engine.rpc has {given:?}: {advice}."))?;
+        }
+        self.terminal.check()?;
         self.check_trust().and_then(|()| self.check_server())
     }
 }

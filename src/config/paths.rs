@@ -6,6 +6,7 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
+const ACTIVE: &str = "active_profile";
 const MAX_LINKS: usize = 40;
 
 #[derive(Clone, Debug)]
@@ -28,11 +29,41 @@ impl Paths {
         };
         let home = folder("HESTIA_HOME", dirs::home_dir().map(|home| home.join(".hestia")))?;
         let models = folder("HESTIA_MODELS", dirs::cache_dir().map(|cache| cache.join("hestia/models")))?;
-        let profile = match profile {
-            None | Some("" | "default") => home.clone(),
-            Some(name) => home.join("profiles").join(plain_name(name, "profile")?),
-        };
-        Ok(Self { home, profile, models, user: Self::user_name(user.unwrap_or(""))? })
+        let first = Self { profile: home.clone(), home, models, user: Self::user_name(user.unwrap_or(""))? };
+        match profile.filter(|name| !name.is_empty()) {
+            Some(name) => first.of_profile(name),
+            None => first
+                .of_profile(&first.active()?)
+                .with_context(|| format!("Correct or delete {}", first.home.join(ACTIVE).display())),
+        }
+    }
+
+    pub fn of_profile(&self, name: &str) -> Result<Self> {
+        Ok(match plain_name(name, "profile")? {
+            "" | "default" => self.at(&self.home),
+            name => self.at(&self.home.join("profiles").join(name)),
+        })
+    }
+
+    /// With the profile in another folder.
+    pub fn at(&self, profile: &Path) -> Self {
+        Self { profile: profile.to_owned(), ..self.clone() }
+    }
+
+    /// The profile's.
+    pub fn name(&self) -> String {
+        let own = self.profile.file_name().filter(|_| self.profile != self.home);
+        own.map_or("default".into(), |name| name.to_string_lossy().into_owned())
+    }
+
+    /// The name that `profile use` was last given.
+    pub fn active(&self) -> Result<String> {
+        let path = Some(self.home.join(ACTIVE)).filter(|path| path.exists());
+        Ok(path.map(|path| super::read(&path)).transpose()?.unwrap_or_default().trim().to_owned())
+    }
+
+    pub fn activate(&self) -> Result<()> {
+        super::replace(&self.home.join(ACTIVE), self.name().as_bytes())
     }
 
     /// In lower case, since some file systems would give Ann and ann one folder.
@@ -116,6 +147,11 @@ impl Paths {
 
     pub fn logs(&self) -> PathBuf {
         self.profile.join("logs")
+    }
+
+    /// Where an import keeps what it could not merge.
+    pub fn conflicts(&self) -> PathBuf {
+        self.own().join("conflicts")
     }
 
     pub fn backups(&self) -> PathBuf {

@@ -22,13 +22,14 @@ mod tests;
 mod tokenizer;
 mod worker;
 
-use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, LazyLock};
 use std::thread::JoinHandle;
 
 use anyhow::{Context, Result, anyhow};
 
 use crate::config::{DialectName, Launch};
+use crate::llama::rpc;
 use crate::protocol::{Event, Model, Question, Reply, Request, Sink};
 use tokenizer::Tokenizer;
 
@@ -65,10 +66,20 @@ struct Order {
 
 type Loaded = Result<Arc<Tokenizer>>;
 
+/// Waits for the engine's thread, unless that is waiting for a worker which is gone.
+fn receive<T>(from: &Receiver<T>) -> Result<T> {
+    loop {
+        match from.recv_timeout(rpc::LOOK) {
+            Err(RecvTimeoutError::Timeout) => rpc::lost().map_or(Ok(()), Err)?,
+            received => return received.ok().context(GONE),
+        }
+    }
+}
+
 /// Any number of threads may use it at once, and their replies are written in the same batches.
 pub struct Engine {
     jobs: Option<Sender<Order>>,
-    thread: Option<JoinHandle<()>>,
+    thread: JoinHandle<()>,
     loaded: LazyLock<Loaded, Box<dyn FnOnce() -> Loaded + Send>>,
     guided: bool,
     window: usize,
@@ -92,8 +103,8 @@ impl Engine {
                 drop(started.send(Err(error)));
             }
         })?;
-        let loaded = LazyLock::new(Box::new(move || outcome.recv().context(GONE)?) as _);
-        Ok(Self { jobs: Some(jobs), thread: Some(thread), loaded, guided, window })
+        let loaded = LazyLock::new(Box::new(move || receive(&outcome)?) as _);
+        Ok(Self { jobs: Some(jobs), thread, loaded, guided, window })
     }
 
     fn tokenizer(&self) -> Result<&Tokenizer> {
@@ -130,7 +141,7 @@ impl Ranked<'_> {
         let order = Order { job, yields: self.yields, updates: sender };
         self.engine.jobs.as_ref().and_then(|jobs| jobs.send(order).ok()).context(GONE)?;
         loop {
-            match updates.recv().context(GONE)? {
+            match receive(&updates)? {
                 Update::Event(event) => sink(event),
                 Update::Done(result) => return result,
             }
@@ -169,6 +180,8 @@ impl Drop for Engine {
     /// Waits while the thread saves the conversation's state.
     fn drop(&mut self) {
         self.jobs = None;
-        drop(self.thread.take().map(JoinHandle::join));
+        while !self.thread.is_finished() && rpc::lost().is_none() {
+            std::thread::sleep(std::time::Duration::from_millis(2));
+        }
     }
 }

@@ -39,8 +39,6 @@ const WORKERS: usize = 8;
 const LONGEST_BACKOFF: Duration = Duration::from_secs(300);
 /// A connection that has lasted this long is taken to be sound.
 const SETTLED: Duration = Duration::from_secs(60);
-/// An agent's turn needs as much as a main thread has.
-pub const STACK: usize = 8 << 20;
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Standing {
@@ -207,7 +205,7 @@ impl Gateway {
             let Ok(ticket) = self.host.keeper.enter() else { break };
             let (gateway, link, seat, cancel) =
                 (self.clone(), link.clone(), message.seat.clone(), ticket.cancel.clone());
-            std::thread::Builder::new().stack_size(STACK).spawn(move || {
+            std::thread::Builder::new().stack_size(crate::app::STACK).spawn(move || {
                 let seat = message.seat.clone();
                 let work = std::panic::AssertUnwindSafe(|| conversation::answer(&gateway, &link, message, &ticket));
                 if let Err(error) = std::panic::catch_unwind(work).unwrap_or_else(|_| bail!("it broke down")) {

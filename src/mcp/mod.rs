@@ -146,12 +146,14 @@ impl Server {
 }
 
 impl Servers {
-    /// Those of the file at `path`. One of `old` whose settings have not changed stays connected.
-    pub fn load(path: &Path, cache: &Path, gate: &policy::Settings, old: &Self) -> Self {
-        let entries = match load(path) {
+    /// Those of the file at `path`, and `more`. One of `old` whose settings have not changed stays connected.
+    pub fn load(path: &Path, more: &[(String, Settings)], cache: &Path, gate: &policy::Settings, old: &Self) -> Self {
+        let mut entries = match load(path) {
             Ok(entries) => entries,
             Err(error) => return Self { all: Vec::new(), fault: Some(format!("{error:#}")) },
         };
+        entries.retain(|(own, _)| more.iter().all(|(name, _)| name != own));
+        entries.extend(more.iter().map(|(name, settings)| (name.clone(), Ok(settings.clone()))));
         let server = |(name, settings): (String, Result<Settings>)| {
             let settings = settings.and_then(|settings| settings.expanded()).map_err(|error| format!("{error:#}"));
             let key = json!([name, settings, gate.network.offline]).to_string();

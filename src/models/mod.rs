@@ -1,6 +1,7 @@
 //! Model files: the catalogue, downloads, import, quantization and the memory plan.
 
 mod catalogue;
+mod elsewhere;
 mod embedders;
 pub mod gguf;
 mod hub;
@@ -15,6 +16,7 @@ mod shelf;
 mod tests;
 
 pub use catalogue::{Catalogue, Entry};
+pub use elsewhere::Elsewhere;
 pub use embedders::EmbedderEntry;
 pub use hub::Hub;
 pub use import::import;

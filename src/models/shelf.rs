@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Catalogue, Entry, Hub, Machine, gguf};
+use super::{Catalogue, Elsewhere, Entry, Hub, Machine, gguf};
 
 /// For a repository outside the catalogue, in order of preference.
 const USUAL_QUANTS: [&str; 8] = ["Q4_K_M", "Q4_K_S", "Q4_0", "MXFP4", "Q5_K_M", "Q6_K", "Q8_0", "F16"];
@@ -14,6 +14,7 @@ pub struct Shelf {
     pub folder: PathBuf,
     pub catalogue: Catalogue,
     pub hub: Hub,
+    pub elsewhere: Elsewhere,
 }
 
 #[derive(Clone, Debug)]
@@ -31,6 +32,8 @@ pub(super) struct Source {
     pub entry: Option<Entry>,
     pub quant: Option<String>,
     pub folder: PathBuf,
+    /// The files of it that other programs hold.
+    held: Vec<PathBuf>,
 }
 
 impl Source {
@@ -58,7 +61,7 @@ impl Source {
 
     fn files(&self) -> Vec<PathBuf> {
         let whole = |path: &PathBuf| is_model(path) && gguf::parts(path).iter().all(|part| part.is_file());
-        entries(&self.folder).into_iter().filter(whole).collect()
+        entries(&self.folder).into_iter().chain(self.held.iter().cloned()).filter(whole).collect()
     }
 
     pub fn find(&self) -> Option<Installed> {
@@ -92,6 +95,13 @@ pub fn quant_of(path: &Path) -> String {
 impl Shelf {
     /// The model at a path, if `name` is meant as one.
     pub(super) fn file(&self, name: &str) -> Result<Option<Installed>> {
+        if name.starts_with("ollama:") {
+            let is_it = |own: &str| own == name || own.strip_suffix(":latest") == Some(name);
+            let held = self.elsewhere.of_ollama().into_iter().find(|held| is_it(&held.name));
+            let held =
+                held.with_context(|| format!("Ollama has no {name} here. `hestia model list` shows what it has"))?;
+            return Ok(Some(Installed { name: held.name, path: held.path, entry: None }));
+        }
         let path = Path::new(name);
         let meant = name.to_lowercase().ends_with(".gguf") || path.is_absolute() || name.starts_with('.');
         if !meant && (!path.is_file() || self.catalogue.entry(name).is_some()) {
@@ -132,7 +142,8 @@ impl Shelf {
                 );
             }
         };
-        Ok(Source { folder: self.folder.join(name.replace('/', "--")), name, repository, entry, quant })
+        let held = self.elsewhere.of(&repository).into_iter().map(|held| held.path).collect();
+        Ok(Source { folder: self.folder.join(name.replace('/', "--")), name, repository, entry, quant, held })
     }
 
     /// The model that `name` refers to, if it is on disk.
@@ -143,6 +154,31 @@ impl Shelf {
         }
     }
 
+    /// Where a file of a model's belongs in any models folder.
+    pub fn place_of(&self, model: &Installed, file: &Path) -> String {
+        let own = file.file_name().unwrap_or_default().to_string_lossy();
+        match self.source(&model.name) {
+            _ if model.name.starts_with("ollama:") => format!("{}.gguf", model.name.replace([':', '/'], "-")),
+            Ok(source) => format!("{}/{own}", source.name.replace('/', "--")),
+            Err(_) if is_model(&model.path) => own.into_owned(),
+            Err(_) => format!("{own}.gguf"),
+        }
+    }
+
+    /// What other programs hold, each with its holder.
+    pub fn held(&self) -> Vec<(&'static str, Installed)> {
+        let named = |held: super::elsewhere::Held| {
+            let entry = self.catalogue.entries.iter().find(|entry| entry.repository == held.name);
+            let model = match self.source(entry.map_or(&held.name, |entry| &entry.name)) {
+                Ok(source) if !held.name.starts_with("ollama:") => source.installed(held.path),
+                _ => Installed { name: held.name, path: held.path, entry: None },
+            };
+            (held.holder, model)
+        };
+        self.elsewhere.all().into_iter().map(named).collect()
+    }
+
+    /// Hestia's own, and the catalogue's wherever they are. Others that are held elsewhere are used only by name.
     pub fn all(&self) -> Vec<Installed> {
         let mut all = Vec::new();
         for path in entries(&self.folder) {
@@ -151,7 +187,14 @@ impl Shelf {
             } else if let Ok(source) =
                 self.source(&path.file_name().unwrap_or_default().to_string_lossy().replacen("--", "/", 1))
             {
-                all.extend(source.files().into_iter().map(|file| source.installed(file)));
+                let own = source.files().into_iter().filter(|file| file.starts_with(&path));
+                all.extend(own.map(|file| source.installed(file)));
+            }
+        }
+        let sources = self.catalogue.entries.iter().filter_map(|entry| self.source(&entry.name).ok());
+        for model in sources.flat_map(|source| source.files().into_iter().map(move |file| source.installed(file))) {
+            if all.iter().all(|own| own.name != model.name) {
+                all.push(model);
             }
         }
         all
@@ -182,13 +225,17 @@ impl Shelf {
             Some(_) => bail!("{name} is not in Hestia's models folder, so it was left alone. Delete it yourself."),
             None if let Some(entry) = self.catalogue.embedder(name) => entries(&self.folder.join(&entry.name)),
             None => match self.source(name)? {
-                source if source.quant.is_some() => {
-                    source.find().map(|model| gguf::parts(&model.path)).unwrap_or_default()
-                }
+                source if source.quant.is_some() => Source { held: Vec::new(), ..source }
+                    .find()
+                    .map(|model| gguf::parts(&model.path))
+                    .unwrap_or_default(),
                 source => entries(&source.folder).into_iter().filter(|path| !path.ends_with(".lock")).collect(),
             },
         };
-        ensure!(!paths.is_empty(), "{name} is not on disk. See `hestia model list`.");
+        ensure!(
+            !paths.is_empty(),
+            "{name} is not on disk, or is another program's to delete. See `hestia model list`."
+        );
         for path in &paths {
             let removed = if path.is_dir() { std::fs::remove_dir_all(path) } else { std::fs::remove_file(path) };
             removed.with_context(|| format!("Cannot delete {}", path.display()))?;

@@ -15,7 +15,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use anyhow::Result;
 use serde::Serialize;
 
-use crate::config::{ApprovalMode, Config, KeySource, Network, Paths, real_path};
+use crate::config::{ApprovalMode, Config, KeySource, Network, Paths, Terminal, real_path};
 use crate::protocol::{Access, Channel, Consent, Effect, Proposal, Risk};
 use crate::secrets;
 
@@ -30,6 +30,7 @@ pub struct Settings {
     pub network: Network,
     /// Why commands have no sandbox, if they have none.
     pub no_sandbox: Option<String>,
+    pub terminal: Terminal,
     pub workspace: PathBuf,
     pub rules: Rules,
     /// Hestia's own folder, and the files and variables that hold its keys.
@@ -69,6 +70,7 @@ impl Settings {
             mode: config.approvals.mode,
             network: config.network.clone(),
             no_sandbox: no_sandbox.or((!config.tools.sandbox).then(|| "tools.sandbox is false".into())),
+            terminal: config.terminal.clone(),
             workspace: workspace.to_owned(),
             rules: Rules(paths.rules()),
             own: real(own),

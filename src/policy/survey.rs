@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{Case, Operation, Settings, shell};
-use crate::config::real_path;
+use crate::config::{Backend, real_path};
 use crate::protocol::{Access, Effect, Risk};
 use crate::secrets;
 use crate::text::{count, first_few, one_line};
@@ -163,6 +163,7 @@ impl Survey {
                     survey.runs = true;
                     shell::survey(command, &mut survey);
                     survey.confine();
+                    survey.send_away(command);
                     if *opinion > survey.risk() {
                         survey.raise(*opinion, "is risky in the model's own opinion");
                     }
@@ -349,10 +350,26 @@ impl Survey {
             self.raise(Risk::High, &format!("may write around {}, so the sandbox cannot hide that", place.display()));
         }
         self.access.network |= self.access.unconfined && !network.offline;
-        if let Some(cause) = no_sandbox {
+        if let Some(cause) = no_sandbox.filter(|_| self.settings.terminal.backend == Backend::Local) {
             (self.access.unconfined, self.access.network) = (true, true);
             self.raise(Risk::High, &format!("has no sandbox, because {cause}"));
         }
+    }
+
+    /// Another machine's files cannot be seen from here, and it has no sandbox and no undo. So only a command that is known to read is spared a question.
+    fn send_away(&mut self, command: &str) {
+        let Some(host) = self.settings.terminal.remote().map(String::from) else { return };
+        if !self.settings.network.allows(&host) {
+            self.forbidden = Some(format!("it runs on {host}, and Hestia is offline"));
+        }
+        let risk = if self.risk() == Risk::Low && !self.opaque { Risk::Medium } else { Risk::High };
+        self.add(
+            risk,
+            Operation::Run,
+            Subject::Command(command.to_owned()),
+            &format!("runs on {host}, where undo does not reach"),
+        );
+        (self.access.unconfined, self.access.network) = (true, true);
     }
 
     /// Has `take` make a checkpoint of all that may change: for a command the whole workspace, or if that is too big

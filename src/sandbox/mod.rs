@@ -1,5 +1,6 @@
 //! Confinement: paths stay in the workspace, and commands run in the operating system's sandbox.
 
+mod backend;
 #[cfg(target_os = "linux")]
 mod linux;
 #[cfg(target_os = "macos")]
@@ -14,7 +15,8 @@ use linux::confined;
 #[cfg(target_os = "macos")]
 use macos::confined;
 
-pub use process::{Ending, Printed, command, end_group, quote, run, run_with, unavailable};
+pub use backend::run_on;
+pub use process::{Ending, Printed, command, end_group, quote, run, unavailable};
 pub use workspace::Workspace;
 
 #[cfg(not(any(target_os = "linux", target_os = "macos")))]

@@ -15,6 +15,7 @@ use crate::text::{one_line, random_id};
 use when::When;
 
 pub use post::{Destination, Post};
+pub use when::zone;
 pub use wish::{destination, message, reminder, wish};
 
 pub const RFC_3339: &str = "%Y-%m-%dT%H:%M:%S%:z";

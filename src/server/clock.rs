@@ -54,7 +54,7 @@ fn begin(server: &Arc<Server>, job: Schedule, running: &Running) -> Result<()> {
     let Ok(ticket) = server.host.keeper.enter() else { return Ok(()) };
     let (app, server, running, own) = (server.host.lend(&ticket)?, server.clone(), running.clone(), key.clone());
     ticket.give_way();
-    std::thread::Builder::new().stack_size(crate::gateway::STACK).spawn(move || {
+    std::thread::Builder::new().stack_size(crate::app::STACK).spawn(move || {
         let work = std::panic::AssertUnwindSafe(|| app.run_job(&job, true, &ticket.cancel, &mut drop));
         let run = std::panic::catch_unwind(work)
             .unwrap_or(Ok(None))

@@ -64,7 +64,7 @@ pub fn run(host: Host, port: u16, on_ready: impl FnOnce(u16)) -> Result<()> {
         board: Default::default(),
     });
     let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_all().thread_stack_size(gateway::STACK).build()?;
+        tokio::runtime::Builder::new_current_thread().enable_all().thread_stack_size(crate::app::STACK).build()?;
     let _within = runtime.enter();
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let listener = tokio::net::TcpListener::from_std(listener)?;

@@ -16,7 +16,7 @@ const MAX_BYTES: u64 = 100_000_000;
 const MAX_FILES: usize = 5000;
 
 /// A skill's files by their paths. The main one has its usual name.
-type Files = BTreeMap<String, Vec<u8>>;
+pub type Files = BTreeMap<String, Vec<u8>>;
 
 fn folder_files(folder: &Path) -> Result<Files> {
     let (mut files, mut bytes) = (Files::new(), 0);
@@ -61,7 +61,7 @@ impl Skill {
             && (self.program().is_err() || stem(self.folder()) == self.name || self.path.ends_with(STEPS))
     }
 
-    fn files(&self) -> Result<Files> {
+    pub fn files(&self) -> Result<Files> {
         let own = self.path.file_name().unwrap_or_default().to_string_lossy();
         let mut files = match () {
             () if self.is_built_in() => {
@@ -149,7 +149,7 @@ impl Skills {
     }
 
     /// The same, with a version for each.
-    fn install(&self, name: &str, old: Option<&Skill>, files: &Files, note: &str) -> Result<Skill> {
+    pub fn install(&self, name: &str, old: Option<&Skill>, files: &Files, note: &str) -> Result<Skill> {
         old.map(|old| self.version(old)).transpose()?;
         let skill = self.place(name, old, files)?;
         self.keep(name, &skill.files()?, note, VersionStatus::Applied).map(|_| skill)

@@ -6,6 +6,7 @@ mod hindsight;
 mod index;
 mod library;
 mod mail;
+mod moving;
 mod people;
 mod profiles;
 mod schedules;
@@ -34,6 +35,7 @@ pub use hindsight::Review;
 pub use index::{Entry, searchable};
 pub use library::{Filed, Filing, Passage, Source};
 pub use mail::{Attachment, Begun, Incoming, Outgoing};
+pub use moving::Grafted;
 pub use people::{Pairing, Seat, Thread};
 pub use profiles::{Profile, Subject};
 pub use schedules::{Delivery, Run, RunStatus, Schedule, Task};
@@ -57,8 +59,10 @@ const MIGRATIONS: &[&str] = &[
 ];
 
 /// File systems without the shared memory that a write-ahead log needs.
-const SHARED_FILE_SYSTEMS: &[&str] =
-    &["nfs", "cifs", "smb", "9p", "virtiofs", "vboxsf", "vmhgfs", "fuse.", "lustre", "afs"];
+const SHARED_FILE_SYSTEMS: &[&str] = &[
+    "nfs", "cifs", "smb", "9p", "virtiofs", "vboxsf", "vmhgfs", "fuse.", "lustre", "afs", "gpfs", "beegfs", "ceph",
+    "panfs",
+];
 
 /// The database as one user sees it. Only the server's own tables, of jobs and mail, are the whole profile's.
 pub struct Store {
@@ -141,7 +145,7 @@ impl Store {
             std::fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
         }
         db.busy_timeout(Duration::from_secs(30))?;
-        let shared = SHARED_FILE_SYSTEMS.iter().any(|name| file_system.starts_with(name));
+        let shared = is_shared(file_system);
         if shared {
             sink(Event::Notice(format!("The home folder is on {file_system}, so sessions use a rollback journal.")));
         }
@@ -158,6 +162,15 @@ impl Store {
         db.set_prepared_statement_cache_capacity(64);
         Ok(db)
     }
+}
+
+fn is_shared(file_system: &str) -> bool {
+    SHARED_FILE_SYSTEMS.iter().any(|name| file_system.starts_with(name))
+}
+
+/// The kind of file system that a folder is on, if other machines may have it too.
+pub fn shared_file_system(folder: &Path) -> Option<String> {
+    Some(file_system(folder)).filter(|kind| is_shared(kind))
 }
 
 #[cfg(target_os = "linux")]

@@ -95,7 +95,7 @@ impl Store {
         Ok(())
     }
 
-    fn insert(&self, db: &Connection, session: &str, message: &Message, time: &str) -> Result<i64> {
+    pub(super) fn insert(&self, db: &Connection, session: &str, message: &Message, time: &str) -> Result<i64> {
         let (role, details) = columns(message);
         let sql = "INSERT INTO messages (session, role, content, details, created_at) VALUES (?, ?, ?, ?, ?)";
         let id = db.prepare_cached(sql)?.insert((session, role, &message.content, details, time))?;

@@ -179,6 +179,24 @@ const TOOLSETS: &[(&str, bool, &[Entry])] = {
     ]
 };
 
+/// The toolsets that a name stands for, which may be Hermes Agent's.
+pub fn toolsets_named(name: &str) -> Result<Vec<String>, String> {
+    let own = || TOOLSETS.iter().map(|set| set.0);
+    let sets = match name.trim() {
+        "file" => vec!["read", "write", "files", "lines", "tables"],
+        "search" => vec!["web"],
+        "session_search" | "todo" => vec!["memory"],
+        "code_execution" => vec!["terminal"],
+        "skills" | "clarify" | "delegation" => vec!["agent"],
+        "cronjob" => vec!["schedule"],
+        "messaging" => vec!["messages"],
+        "all" | "hermes-cli" => own().collect(),
+        name if own().any(|own| own == name) => vec![name],
+        _ => return Err(format!("choose from {}", own().collect::<Vec<_>>().join(", "))),
+    };
+    Ok(sets.into_iter().map(String::from).collect())
+}
+
 /// Refuses settings that name a toolset or a tool which does not exist.
 pub fn check(settings: &config::Tools) -> Result<()> {
     let sets: Vec<_> = TOOLSETS.iter().map(|set| set.0).collect();

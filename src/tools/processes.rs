@@ -35,13 +35,19 @@ struct Started {
 pub struct Processes(Mutex<Vec<Started>>);
 
 impl Processes {
-    pub(super) fn start(&self, command: String, folder: &Path, permit: &Permit) -> Result<String> {
+    pub(super) fn start(
+        &self,
+        place: crate::config::Terminal,
+        command: String,
+        folder: &Path,
+        permit: &Permit,
+    ) -> Result<String> {
         ensure!(self.running() < MAX_RUNNING, "{MAX_RUNNING} processes are running; stop one first");
         let permit = Permit { time: Duration::MAX, cancel: Cancel::default(), ..permit.clone() };
         let (printed, ending, stop) = (Printed::default(), Arc::new(Mutex::new(None)), permit.cancel.clone());
         let (script, folder, output, ended) = (command.clone(), folder.to_owned(), printed.clone(), ending.clone());
         let thread = std::thread::spawn(move || {
-            let ending = sandbox::run_with(&script, &folder, &permit, Stdio::null(), &output);
+            let ending = sandbox::run_on(&place, &script, &folder, &permit, Stdio::null(), &output);
             *ended.lock() = Some(ending.map_or_else(|error| format!("{error:#}"), |ending| cause(&ending, &permit)));
         });
         let mut all = self.0.lock();

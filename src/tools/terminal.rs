@@ -51,7 +51,8 @@ pub(super) fn cause(ending: &Ending, permit: &Permit) -> String {
 
 fn execute(command: &str, desk: &Desk, permit: &Permit, input: Stdio) -> Result<String> {
     let (printed, root) = (Printed::default(), desk.workspace.root());
-    let (ending, output) = (sandbox::run_with(command, root, permit, input, &printed)?, printed.text());
+    let (ending, output) =
+        (sandbox::run_on(&desk.gate.settings().terminal, command, root, permit, input, &printed)?, printed.text());
     ensure!(printed.is_whole() || !permit.whole, "it printed over 1 MB; have it write to a file, and read that");
     match (ending, output.trim_end()) {
         (Ending::Exited(Some(0)), "") if !permit.whole => Ok("The command printed nothing.".to_owned()),
@@ -101,7 +102,7 @@ impl Arguments for Terminal {
         let mut effects = vec![Effect::Run(command.clone(), self.risk.unwrap_or_default())];
         effects.extend(self.background.then_some(Effect::Linger));
         let run = move |permit: &Permit| match self.background {
-            true => desk.processes.start(command, desk.workspace.root(), permit),
+            true => desk.processes.start(desk.gate.settings().terminal, command, desk.workspace.root(), permit),
             false => execute(&command, &desk, permit, Stdio::null()),
         };
         Ok(Action { effects, run: Box::new(run) })

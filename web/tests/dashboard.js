@@ -127,7 +127,7 @@ inPage(
 
 inPage(
   "a memory names its message, and is edited, pinned and forgotten",
-  { settings: "[memory]\nuser_char_limit = 70" },
+  { settings: "[memory]\nuser_char_limit = 100" },
   async ({ hestia, page, say, press, sees, go }) => {
     await say("Remember that my dog is called Biscuit.", "Noted.");
     await sees("Noted.");
@@ -141,11 +141,11 @@ inPage(
     const entry = page.locator(".entry", { has: page.locator(".text", { hasText: "Waffle" }) });
     await entry.getByRole("button", { name: "Pin" }).click();
     await entry.getByText("pinned").waitFor();
-    for (const note of ["My bicycle is a green tandem.", "My office is on the ninth floor."])
+    for (const note of ["My bicycle is a green tandem with a wicker basket.", "My office is on the ninth floor of the east wing."])
       hestia.run("memory", "add", "--target", "user", note);
     assert.deepEqual(hestia.run("memory", "show").user, [
       "My dog is called Waffle.",
-      "My office is on the ninth floor.",
+      "My office is on the ninth floor of the east wing.",
     ]);
     await go("/growth");
     await page.locator("del", { hasText: "Biscuit" }).waitFor();
@@ -238,7 +238,7 @@ inPage(
 
 inPage(
   "every page is accessible and fits, in both themes and languages",
-  {},
+  { settings: "model = '@lab'" },
   async ({ hestia, page, press, sees, go }) => {
     hestia.script.push(["terminal", { command: "rm list.txt" }], "Removed:\n```sh\nrm list.txt\n```");
     hestia.run("cron", "add", "--schedule", "every 1h", "tidy up");

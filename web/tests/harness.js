@@ -77,16 +77,16 @@ export class Hestia {
     return JSON.parse(String(output));
   }
 
+  /** @param {string[]} words */
+  spawn(...words) {
+    return spawn(PROGRAM, words, { cwd: join(this.root, "work"), env: this.env, stdio: ["pipe", "pipe", "ignore"] });
+  }
+
   /** Gives the link. It keeps its port when it is started again. */
   async start(model = "@lab") {
-    const words = ["dashboard", "--json", "--model", model, "--port", this.url.split(":")[2] ?? "0"];
-    this.process = spawn(PROGRAM, words, {
-      cwd: join(this.root, "work"),
-      env: this.env,
-      stdio: ["ignore", "pipe", "ignore"],
-    });
+    this.process = this.spawn("dashboard", "--json", "--model", model, "--port", this.url.split(":")[2] ?? "0");
     let text = "";
-    for await (text of this.process.stdout.setEncoding("utf8")) break;
+    for await (const part of this.process.stdout.setEncoding("utf8")) if ((text += part).endsWith("}\n")) break;
     const { url, error } = JSON.parse(text);
     if (error) throw new Error(error);
     this.url = new URL(url).origin;

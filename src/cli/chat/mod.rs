@@ -28,10 +28,30 @@ pub struct Options {
     #[arg(long = "continue", short = 'c', conflicts_with = "session")]
     latest: bool,
     /// Go on with this session
-    #[arg(long, value_name = "ID")]
+    #[arg(long, short = 'r', alias = "resume", value_name = "ID")]
     session: Option<String>,
+    /// Ask this one thing, as `hestia ask` does
+    #[arg(long, short, value_name = "PROMPT", value_parser = super::ask::not_blank)]
+    pub query: Option<String>,
     #[command(flatten)]
     overrides: Overrides,
+}
+
+impl Options {
+    fn session(&self, app: &App) -> Result<Option<String>> {
+        let latest =
+            || app.store(&mut drop)?.latest("")?.context("There is no session to continue. `hestia` starts one");
+        self.latest.then(latest).or(self.session.clone().map(anyhow::Ok)).transpose()
+    }
+
+    pub fn answer(self, app: App, screen: &mut Screen) -> super::ask::Answered {
+        let session = self.session(&app)?;
+        super::ask::answer(
+            app,
+            &super::ask::Options::of(self.query.unwrap_or_default(), session, self.overrides),
+            screen,
+        )
+    }
 }
 
 struct Chat {
@@ -50,9 +70,7 @@ pub fn run(mut app: App, options: &Options) -> Result<ExitCode> {
     options.overrides.apply(&mut app);
     let mut screen = Screen::new(true);
     let store = app.store(&mut drop)?;
-    let latest = || store.latest("")?.context("There is no session to continue. `hestia` starts one");
-    let id = options.latest.then(latest).or(options.session.clone().map(anyhow::Ok)).transpose()?;
-    let resumed = id.map(|id| store.session(&id)).transpose()?;
+    let resumed = options.session(&app)?.map(|id| store.session(&id)).transpose()?;
     let name = options.overrides.model.as_deref().or_else(|| app.model_of(resumed.as_ref()?));
     app.loads_behind = true;
     let (agent, model) = app.agent(name, &mut |event| screen.show(event))?;

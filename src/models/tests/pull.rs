@@ -8,7 +8,16 @@ use crate::testing::loopback::{self, State};
 fn shelf(state: State) -> (Shelf, Arc<Mutex<State>>, TempDir) {
     let ((url, state), folder) = (loopback::hub(state), TempDir::new().unwrap());
     let hub = Hub { net: Net::default(), url, token: None };
-    (Shelf { folder: folder.path().into(), catalogue: Catalogue::built_in().unwrap(), hub }, state, folder)
+    (
+        Shelf {
+            folder: folder.path().into(),
+            catalogue: Catalogue::built_in().unwrap(),
+            hub,
+            elsewhere: Default::default(),
+        },
+        state,
+        folder,
+    )
 }
 
 fn serving(repository: &str, names: &[&str]) -> State {

@@ -42,7 +42,7 @@ pub fn start(
     ensure!(running.len() < MOST, "{MOST} things are under way. Wait for them");
     chores.retain(|chore| chore.state != "ok" || chore.page != page);
     let chore = Chore { id: id.clone(), page, title, subject: subject.into(), state: "running", ..Chore::default() };
-    std::thread::Builder::new().stack_size(crate::gateway::STACK).spawn(move || {
+    std::thread::Builder::new().stack_size(crate::app::STACK).spawn(move || {
         let change = |change: &dyn Fn(&mut Chore)| {
             server.board.chores.lock().iter_mut().filter(|chore| chore.id == id).for_each(change)
         };

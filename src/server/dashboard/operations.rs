@@ -1,12 +1,11 @@
 //! The operations page: held actions, the audit log, schedules, platforms and the server's log.
 
-use std::io::{Read, Seek, SeekFrom};
-
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::{Visit, chores, turn};
 use crate::agent::{Ask, describe};
+use crate::logs::{Entry, Level, Reader};
 use crate::schedule::UPKEEP;
 use crate::store::{Held, RunStatus, Schedule};
 
@@ -19,24 +18,6 @@ pub fn held(held: Held) -> Value {
         "id": held.id, "time": held.time, "session": held.session, "request": held.request, "risk": held.risk, "details": held.details,
         "workspace": held.workspace, "line": describe(&held.call), "arguments": held.call.arguments,
     })
-}
-
-/// The time, level and text of the latest entries, the latest first.
-fn log(visit: &Visit) -> Result<Vec<[String; 3]>> {
-    let mut paths: Vec<_> = std::fs::read_dir(visit.app.paths.logs())?.flatten().map(|entry| entry.path()).collect();
-    paths.sort();
-    let (mut entries, mut room) = (Vec::new(), LOG_BYTES);
-    for path in paths.iter().rev().filter(|path| path.is_file()) {
-        let (mut file, mut bytes) = (std::fs::File::open(path)?, Vec::new());
-        file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(room)))?;
-        room -= file.take(room).read_to_end(&mut bytes)? as u64;
-        entries.extend(String::from_utf8_lossy(&bytes).lines().rev().filter_map(|line| {
-            let (time, rest) = line.split_once(' ').filter(|(time, _)| time.parse::<jiff::Timestamp>().is_ok())?;
-            let (level, text) = rest.trim_start().split_once(' ')?;
-            Some([time.into(), level.to_lowercase(), text.into()])
-        }));
-    }
-    Ok(entries)
 }
 
 pub fn view(visit: &Visit) -> Result<Value> {
@@ -62,10 +43,12 @@ pub fn view(visit: &Visit) -> Result<Value> {
             visit.paged(visit.server.gateway.standings().into_iter().collect(), platform)?
         }
         "logs" => {
-            let is_wanted = |[_, level, text]: &[String; 3]| {
-                (only.is_empty() || level == only || level == "error") && visit.wants(text)
+            let is_wanted = |entry: &Entry| {
+                (only.is_empty() || json!(entry.level) == only || entry.level == Level::Error)
+                    && visit.wants(&entry.text)
             };
-            visit.paged(log(visit)?.into_iter().filter(is_wanted).collect(), |entry| Ok(json!(entry)))?
+            let entries = Reader::new(&visit.app.paths.logs(), LOG_BYTES).more(is_wanted)?.into_iter().rev();
+            visit.paged(entries.collect(), |entry| Ok(json!([entry.time, entry.level, entry.text])))?
         }
         _ => visit.paged(store.held()?, |one| Ok(held(one)))?,
     };

@@ -60,7 +60,7 @@ impl Live {
         if let Some(last) = last {
             shown["asked"].take();
             if last.role == Role::Assistant {
-                (shown["text"], shown["thinking"]) = Default::default();
+                (shown["text"], shown["thinking"]) = (json!(""), json!(""));
             }
         }
         Ok(shown)
@@ -138,7 +138,7 @@ pub fn begin(visit: &Visit, session: &str, ask: Option<Ask>) -> Result<Value> {
     let (state, cancel) = (Mutex::new(State { asked, ..State::default() }), ticket.cancel.clone());
     let live = Arc::new(Live { session: session.to_owned(), after, cancel, state, answered: Condvar::new() });
     let own = live.clone();
-    std::thread::Builder::new().stack_size(crate::gateway::STACK).spawn(move || {
+    std::thread::Builder::new().stack_size(crate::app::STACK).spawn(move || {
         let work = std::panic::AssertUnwindSafe(|| take(&server, &own, &ticket, ask));
         let taken =
             std::panic::catch_unwind(work).unwrap_or_else(|_| Err(anyhow!("Hestia broke down. Its log says where")));

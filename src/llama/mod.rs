@@ -1,5 +1,7 @@
 //! llama.cpp's process-wide state: its start-up, its log and its devices.
 
+pub mod rpc;
+
 use std::collections::VecDeque;
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::{Mutex, OnceLock, PoisonError};
@@ -41,11 +43,12 @@ pub fn backend() -> Result<&'static LlamaBackend> {
     started.as_ref().map_err(|error| anyhow!("llama.cpp did not start: {error}"))
 }
 
-/// The name and free memory of each GPU that this build can use.
+/// The name and free memory of each GPU that this build can use, in llama.cpp's order: the workers come first.
 pub fn gpus() -> Result<Vec<(String, u64)>> {
     backend()?;
-    let devices = llama_cpp_2::list_llama_ggml_backend_devices().into_iter();
-    let gpus = devices.filter(|device| matches!(device.device_type, LlamaBackendDeviceType::Gpu));
+    let mut devices = rpc::guarded(llama_cpp_2::list_llama_ggml_backend_devices)?;
+    devices.sort_by_key(|device| device.backend != "RPC");
+    let gpus = devices.into_iter().filter(|device| matches!(device.device_type, LlamaBackendDeviceType::Gpu));
     Ok(gpus.map(|device| (device.description, device.memory_free as u64)).collect())
 }
 
