@@ -15,7 +15,8 @@ MODEL = os.environ.get("HESTIA_BENCH_MODEL", "smollm2-1.7b")
 class Home:
     """An empty home with an empty workspace beside it."""
 
-    def __init__(self) -> None:
+    def __init__(self, program: list[str] | None = None) -> None:
+        self.program = program or [PROGRAM]
         self.folder = TemporaryDirectory()
         self.root = Path(self.folder.name)
         self.work = self.root / "work"
@@ -24,7 +25,7 @@ class Home:
 
     def run(self, *arguments: str, piped: str = "", may_fail: bool = False) -> Any:
         """The command's JSON. Stopping early is no failure."""
-        command = [PROGRAM, "--json", *arguments]
+        command = [*self.program, "--json", *arguments]
         done = subprocess.run(
             command, cwd=self.work, env=self.env, input=piped, capture_output=True, text=True, check=False
         )

@@ -13,7 +13,9 @@ async function inEditor(hestia, model, permit, body) {
   try {
     await acp
       .client({ name: "editor" })
-      .onRequest("session/request_permission", ({ params }) => ({ outcome: { outcome: "selected", optionId: permit(params) } }))
+      .onRequest("session/request_permission", ({ params }) => ({
+        outcome: { outcome: "selected", optionId: permit(params) },
+      }))
       .onNotification("session/update", ({ params }) => void updates.push(params.update))
       .connectWith(acp.ndJsonStream(Writable.toWeb(child.stdin), Readable.toWeb(child.stdout)), async (agent) => {
         assert.equal((await agent.request("initialize", { protocolVersion: acp.PROTOCOL_VERSION })).protocolVersion, 1);
@@ -26,7 +28,8 @@ async function inEditor(hestia, model, permit, body) {
 }
 
 const words = (text) => ({ type: "text", text });
-const said = (updates, kind) => updates.flatMap((one) => (one.sessionUpdate === kind ? [one.content.text] : [])).join("");
+const said = (updates, kind) =>
+  updates.flatMap((one) => (one.sessionUpdate === kind ? [one.content.text] : [])).join("");
 
 test("an edit is asked about with its diff, and the session is loaded again", async (context) => {
   const hestia = await new Hestia().prepare();
@@ -37,13 +40,21 @@ test("an edit is asked about with its diff, and the session is loaded again", as
   await inEditor(hestia, "@lab", permit, async (agent, updates, place) => {
     ({ sessionId } = await agent.request("session/new", place));
     const link = { type: "resource_link", name: "list.txt", uri: `file://${hestia.root}/work/list.txt` };
-    for (const [answer, list] of [["Left.", "milk\n"], ["Changed.", "oats\n"]]) {
+    for (const [answer, list] of [
+      ["Left.", "milk\n"],
+      ["Changed.", "oats\n"],
+    ]) {
       hestia.script.push(edit, answer);
-      assert.deepEqual(await agent.request("session/prompt", { sessionId, prompt: [words("change"), link] }), { stopReason: "end_turn" });
+      assert.deepEqual(await agent.request("session/prompt", { sessionId, prompt: [words("change"), link] }), {
+        stopReason: "end_turn",
+      });
       assert.equal(readFileSync(`${hestia.root}/work/list.txt`, "utf8"), list);
     }
     assert.deepEqual([asked[1].type, asked[1].oldText, asked[1].newText], ["diff", "milk\n", "oats\n"]);
-    assert.deepEqual(updates.flatMap((one) => one.status ?? []), ["pending", "in_progress", "failed", "pending", "in_progress", "completed"]);
+    assert.deepEqual(
+      updates.flatMap((one) => one.status ?? []),
+      ["pending", "in_progress", "failed", "pending", "in_progress", "completed"],
+    );
     const image = { type: "image", mimeType: "image/png", data: "" };
     await assert.rejects(agent.request("session/prompt", { sessionId, prompt: [image] }), { code: -32602 });
     await assert.rejects(agent.request("session/set_mode", { sessionId, modeId: "any" }), { code: -32601 });
@@ -58,13 +69,20 @@ test("an edit is asked about with its diff, and the session is loaded again", as
 test("the editor's MCP server is used", async (context) => {
   const hestia = await new Hestia().prepare();
   context.after(() => hestia.end());
-  await inEditor(hestia, "@lab", () => "allow_once", async (agent, updates, place) => {
-    const mcpServers = [{ name: "own", command: "python3", args: [fileURLToPath(new URL("mcp_server.py", import.meta.url))], env: [] }];
-    const { sessionId } = await agent.request("session/new", { ...place, mcpServers });
-    hestia.script.push(["mcp_own_shout", { text: "kiln" }], "Done.");
-    await agent.request("session/prompt", { sessionId, prompt: [words("use mcp_own_shout")] });
-    assert.match(updates.find((one) => one.status === "completed").content[0].content.text, /KILN/);
-  });
+  await inEditor(
+    hestia,
+    "@lab",
+    () => "allow_once",
+    async (agent, updates, place) => {
+      const mcpServers = [
+        { name: "own", command: "python3", args: [fileURLToPath(new URL("mcp_server.py", import.meta.url))], env: [] },
+      ];
+      const { sessionId } = await agent.request("session/new", { ...place, mcpServers });
+      hestia.script.push(["mcp_own_shout", { text: "kiln" }], "Done.");
+      await agent.request("session/prompt", { sessionId, prompt: [words("use mcp_own_shout")] });
+      assert.match(updates.find((one) => one.status === "completed").content[0].content.text, /KILN/);
+    },
+  );
 });
 
 test("the real model streams, and is cancelled", async (context) => {
@@ -72,7 +90,10 @@ test("the real model streams, and is cancelled", async (context) => {
   context.after(() => hestia.end());
   await inEditor(hestia, "smollm2-135m", null, async (agent, updates, place) => {
     const { sessionId } = await agent.request("session/new", place);
-    const ending = agent.request("session/prompt", { sessionId, prompt: [words("Write a very long story about a lighthouse, in ten chapters.")] });
+    const ending = agent.request("session/prompt", {
+      sessionId,
+      prompt: [words("Write a very long story about a lighthouse, in ten chapters.")],
+    });
     while (!said(updates, "agent_message_chunk")) await new Promise((resolve) => setTimeout(resolve, 10));
     await agent.notify("session/cancel", { sessionId });
     assert.deepEqual(await ending, { stopReason: "cancelled" });

@@ -141,7 +141,10 @@ inPage(
     const entry = page.locator(".entry", { has: page.locator(".text", { hasText: "Waffle" }) });
     await entry.getByRole("button", { name: "Pin" }).click();
     await entry.getByText("pinned").waitFor();
-    for (const note of ["My bicycle is a green tandem with a wicker basket.", "My office is on the ninth floor of the east wing."])
+    for (const note of [
+      "My bicycle is a green tandem with a wicker basket.",
+      "My office is on the ninth floor of the east wing.",
+    ])
       hestia.run("memory", "add", "--target", "user", note);
     assert.deepEqual(hestia.run("memory", "show").user, [
       "My dog is called Waffle.",
