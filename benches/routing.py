@@ -18,6 +18,16 @@ def rates(results: Results, shift: float = 0.0) -> tuple[float, float]:
     return sum(right) / len(right), sum(fired) / len(fired)
 
 
+def match(home: Home, cases: list[tuple[str, str]], unrelated: list[str]) -> Results:
+    results: Results = []
+    for wanted, text in cases + [("", text) for text in unrelated]:
+        best = next(one for one in home.run("skill", "match", "--all", text) if one["name"] in DATA["skills"])
+        results.append((wanted, best["name"], best["score"] - best["threshold"]))
+        if (best["name"] if results[-1][2] >= 0 else "") != wanted:
+            print(f"{text!r}: {best['name']} at {best['score']}, for {wanted or 'none'}")
+    return results
+
+
 def main() -> None:
     home = Home()
     for built_in in home.run("skill", "list"):
@@ -29,17 +39,13 @@ def main() -> None:
         )
     home.run("skill", "add", ".")
     cases = [(name, text) for name, skill in DATA["skills"].items() for text in skill["requests"]]
-    results: Results = []
-    for wanted, text in cases + [("", text) for text in DATA["unrelated"]]:
-        best = next(one for one in home.run("skill", "match", "--all", text) if one["name"] in DATA["skills"])
-        results.append((wanted, best["name"], best["score"] - best["threshold"]))
-        if (best["name"] if results[-1][2] >= 0 else "") != wanted:
-            print(f"{text!r}: {best['name']} at {best['score']}, for {wanted or 'none'}")
+    results = match(home, cases, DATA["unrelated"])
+    fresh = match(home, list(DATA["fresh"]["requests"].items()), DATA["fresh"]["unrelated"])
     for step in range(-10, 6) if "--sweep" in sys.argv else []:
-        print("{:+.2f}: {:.0%} right, {:.0%} fired".format(step / 50, *rates(results[::2], step / 50)))
-    for name, part in [("Set on", results[::2]), ("Held out", results[1::2]), ("All", results)]:
+        print("{:+.2f}: {:.0%} right, {:.0%} fired".format(step / 50, *rates(results, step / 50)))
+    for name, part in [("Set on", results), ("Fresh", fresh)]:
         print("{}: {:.0%} get the right skill, and {:.0%} of unrelated requests get one".format(name, *rates(part)))
-    verdict(rates(results)[0] >= 0.9 and rates(results)[1] <= 0.05)
+    verdict(all(right >= 0.9 and fired <= 0.05 for right, fired in (rates(results), rates(fresh))))
 
 
 if __name__ == "__main__":

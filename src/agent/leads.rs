@@ -18,7 +18,7 @@ use crate::text::{self, one_line};
 use crate::tools::interpreter;
 
 /// This far over its threshold, a skill is taken without the model's opinion.
-const SURE: f32 = 0.15;
+const SURE: f32 = 0.19;
 /// How many skills are tried for a request.
 const TRIED: usize = 3;
 

@@ -86,7 +86,7 @@ pub struct Skills {
 
 impl Default for Skills {
     fn default() -> Self {
-        Self { enabled: true, learn: true, threshold: 0.32 }
+        Self { enabled: true, learn: true, threshold: 0.28 }
     }
 }
 

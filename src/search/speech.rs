@@ -87,6 +87,11 @@ pub fn asks_own(text: &str) -> bool {
         && words::instruction_and_payload(text).1.is_empty()
 }
 
+/// Whether a message is a question that names nothing of the user's, and nothing at hand.
+pub fn asks_in_general(text: &str) -> bool {
+    opens_with(text, list("question")) && !words::says(text, "own") && !words::says(text, "at_hand")
+}
+
 /// The parts of a sentence that each have the speaker for a subject.
 fn clauses(sentence: &str) -> Vec<&str> {
     static JOINTS: LazyLock<Regex> = LazyLock::new(|| {

@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::{Shelf, Skill, Skills};
-use crate::search::{terms, words};
+use crate::search::{speech, terms, words};
 use crate::store::{SkillState, Use, Vector};
 use crate::text::{head, one_line};
 
@@ -14,6 +14,8 @@ const PAST_USES: usize = 8;
 const REQUEST_DISCOUNT: f32 = 0.2;
 /// Where a request is nearer to an ordinary one than to a description, this share of the difference is taken off.
 const ORDINARY_WEIGHT: f32 = 0.5;
+/// A question of general knowledge shares a topic with a description more often than it asks for the skill.
+const GENERAL_DISCOUNT: f32 = 0.06;
 /// A skill has failed once so many of its runs in a row have.
 const FAILURES: usize = 3;
 const SLOW_MILLISECONDS: f32 = 60_000.0;
@@ -166,8 +168,10 @@ impl Skills {
         texts.extend(self.ordinary.iter().filter(|_| own > 0 && self.embedder.is_some()).map(|request| gist(request)));
         let likeness = self.likeness(request, &texts)?;
         let ordinary = likeness[own..].iter().copied().fold(0.0, f32::max);
+        let general = if speech::asks_in_general(&gist(request)) { GENERAL_DISCOUNT } else { 0.0 };
         for (found, span) in matches.iter_mut().zip(spans) {
-            let described = likeness[span.start] - ORDINARY_WEIGHT * (ordinary - likeness[span.start]).max(0.0);
+            let near = likeness[span.start];
+            let described = near - ORDINARY_WEIGHT * (ordinary - near).max(0.0) - general;
             let requests = likeness[span.clone()].iter().skip(1).map(|near| near - REQUEST_DISCOUNT);
             found.score = if found.skill.is_named_in(request) { 1.0 } else { requests.fold(described, f32::max) };
         }
