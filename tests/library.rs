@@ -94,6 +94,13 @@ fn a_question_is_answered_with_its_page_or_declined() {
     assert_eq!((&cited["page"], &cited["quote"]), (&json!(2), &json!(FACT)));
     let declined = ask("How much honey did the Birch hive give?").done();
     assert!(declined["citations"] == json!([]) && declined["answer"].as_str().unwrap().contains("could not find"));
+    std::fs::create_dir(home.path("desk")).unwrap();
+    std::fs::write(home.path("desk/todo.txt"), "Sell the Elm hive honey\n").unwrap();
+    let question = "According to my library, how much honey did the Elm hive give?";
+    assert_eq!(
+        run(home.asking(&["--offline", question]).current_dir(home.path("desk"))).json["citations"][0]["quote"],
+        FACT
+    );
 }
 
 #[test]

@@ -190,7 +190,7 @@ impl Agent {
             risk: survey.risk(),
             reason: shown(&survey.reason()),
             verdict: json!(decision.verdict).as_str().unwrap_or_default().to_owned(),
-            decided_by: decision.by.clone(),
+            decided_by: if self.is_rehearsal() { "replay".into() } else { decision.by.clone() },
             rule: shown(&decision.rule),
             ..Audited::default()
         })?;

@@ -208,12 +208,19 @@ impl Agent {
         };
         let is_idle = words::opens_with(&ask.text, words::list("forbidding"))
             || words::opens_with(&ask.text, words::list("pondering"));
+        // In "… into new.txt and tell me how many", the question follows an order, whatever its verb.
+        let (_, new_paths) = guide::named_files(&self.desk, &ask.text);
+        let is_new = |(_, after): &(&str, &str)| new_paths.iter().any(|path| after.starts_with(path.as_str()));
+        let makes = !speech::asks(&ask.text) && words::around(&ask.text, "destination").iter().any(is_new);
+        let is_alike = parts > 1 && skill.agrees_with(&ask.text);
         let is_unwanted = only_asks
+            && !makes
             && !program.steps.iter().all(looks)
             && !skill.examples.iter().any(|example| speech::asks(example));
         if ask.piped.is_some()
             || is_idle
-            || !is_named && (is_unwanted || skill.differs_from(&ask.text, parts > 1) || !self.suits(found, ask)?)
+            || !is_named
+                && (is_unwanted || skill.differs_from(&ask.text, parts > 1) || !is_alike && !self.suits(found, ask)?)
         {
             return Ok(None);
         }

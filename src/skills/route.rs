@@ -103,13 +103,7 @@ impl Skill {
     /// Whether a request asks for something other than the one that the skill was learned from.
     /// `in_parts` is whether it asks for several things, of which one may be worded in a way that no list has.
     pub fn differs_from(&self, request: &str, in_parts: bool) -> bool {
-        let Some(source) = self.examples.first().filter(|_| self.learned.is_some()).map(|source| gist(source)) else {
-            return false;
-        };
-        let request = gist(request);
-        let has = |text: &str, facet: &str| {
-            words::says(text, facet) && (facet != "adding_up" || !words::says(text, "counting"))
-        };
+        let (Some(source), request) = (self.source(), gist(request)) else { return false };
         FACETS.iter().enumerate().any(|(at, facet)| match (has(&source, facet), has(&request, facet)) {
             (true, false) => at < FIRM_FACETS || !in_parts,
             // "The total" may be of a count.
@@ -117,6 +111,22 @@ impl Skill {
             _ => false,
         })
     }
+
+    /// Whether the request that the skill was learned from has facets, and this one has just the same.
+    pub fn agrees_with(&self, request: &str) -> bool {
+        let facets = |text: &str| FACETS.map(|facet| has(text, facet));
+        self.source()
+            .map(|source| facets(&source))
+            .is_some_and(|own| own.contains(&true) && own == facets(&gist(request)))
+    }
+
+    fn source(&self) -> Option<String> {
+        self.examples.first().filter(|_| self.learned.is_some()).map(|source| gist(source))
+    }
+}
+
+fn has(text: &str, facet: &str) -> bool {
+    words::says(text, facet) && (facet != "adding_up" || !words::says(text, "counting"))
 }
 
 impl Skills {

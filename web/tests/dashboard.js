@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { once } from "node:events";
 import { existsSync, readFileSync } from "node:fs";
 import { after, test } from "node:test";
 import axe from "axe-core";
@@ -245,7 +246,7 @@ inPage(
   async ({ hestia, page, press, sees, go }) => {
     hestia.script.push(["terminal", { command: "rm list.txt" }], "Removed:\n```sh\nrm list.txt\n```");
     hestia.run("cron", "add", "--schedule", "every 1h", "tidy up");
-    assert.throws(() => hestia.run("cron", "run", hestia.run("cron", "list").at(-1).id));
+    assert.equal((await once(hestia.spawn("cron", "run", hestia.run("cron", "list").at(-1).id), "exit"))[0], 3);
     hestia.run("memory", "add", "The lab closes at six.");
     const session = `/?session=${hestia.run("session", "list")[0].id}`;
     for (const [theme, lang, width] of [

@@ -113,7 +113,8 @@ pub fn library(
         let counts = brief.parts.iter().any(|part| part.route.label == "count")
             && is_named
             && brief.files.iter().any(|name| Table::is_named_as_one(name));
-        let is_theirs = !brief.files.iter().all(is_filed) && !goes_on && (is_named || words::says(text, "personal"));
+        let is_personal = words::says(text, "personal") && !words::says(text, "sourcing");
+        let is_theirs = !brief.files.iter().all(is_filed) && !goes_on && (is_named || is_personal);
         let is_other = !brief.parts.iter().all(|part| part.route.is_any(&["chat", "find", "read", "search", "count"]));
         if brief.parts.is_empty() || counts || is_theirs || is_other {
             return Ok(None);

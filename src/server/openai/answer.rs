@@ -103,6 +103,11 @@ fn bare(app: &App, name: &str, asked: &Asked, ticket: &Ticket, sink: Sink) -> Re
                 Some(schema).filter(|schema| **schema != json!({ "type": "object" })).map(crate::text::python_json);
             messages.push(Message::new(Role::User, prompts.phrase("as_json", json!({ "schema": shown }))?));
             (request.messages, request.offer.schema) = (messages, Some(schema.clone()));
+        } else if model.guided() && !is_fresh {
+            // Without this, a small model says that it cannot know what the result has just told it.
+            let asked = messages.iter().rfind(|message| message.role == Role::User);
+            let values = json!({ "request": asked.map(|message| crate::text::one_line(&message.content, 1000)) });
+            request.messages.push(Message::new(Role::User, prompts.phrase("from_results", values)?));
         }
         let reply = model.reply(request, sink).map_err(|error| beyond_grammar(error, "response_format"));
         model.spent.take().iter().try_for_each(|spending| app.store(&mut drop)?.spend(spending))?;
