@@ -101,11 +101,13 @@ def workers() -> bool:
         with subprocess.Popen(
             story, cwd=home.work, env=home.env, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, text=True
         ) as asking:
-            assert asking.stdout and asking.stdout.read(20)
+            # It names the model once that is loaded, and prints the answer only when it is whole.
+            assert asking.stderr and asking.stderr.readline()
+            time.sleep(10)
             ip("-n hestia-2 link set back down")
             began = time.monotonic()
             error = asking.communicate()[1]
-        print(f"{time.monotonic() - began:.0f} s after a cable is pulled: {error.strip().splitlines()[-1]}")
+        print(f"{time.monotonic() - began:.0f} s after a cable is pulled, status {asking.returncode}: {error.strip()}")
         home.run("config", "set", "engine.rpc", "[]")
         answer = home.run(*ask, "--session", session, "What is my locker's number?")["answer"]
         print(f"Resumed on one machine: {answer}")
