@@ -43,7 +43,8 @@ impl Agent {
         let routes = self.is_own()
             && self.skills.settings.enabled
             && self.tool("skill").is_some()
-            && !speech::told(&ask.text).explicit;
+            && !speech::told(&ask.text).explicit
+            && delegation::asked_for(&ask.text).is_none();
         let shelf = if routes || ask.skill.is_some() { self.skills.shelf()? } else { Shelf::default() };
         for broken in shelf.broken.iter().filter(|_| session.messages.is_empty() && ask.skill.is_none()).take(TRIED) {
             channel.show(Event::Notice(format!("A skill is left out: {}", broken.error)));

@@ -32,6 +32,7 @@ impl Memory {
             let (told, profiles) = (speech::told(&message.content), self.store.profiles()?);
             let mut texts = speech::told_sentences(&message.content);
             texts.retain(|sentence| !told.facts.iter().any(|fact| sentence.contains(fact)));
+            texts.retain(|sentence| !speech::leads_to_order(sentence));
             let time = self.store.entries(&[message.id])?.pop().map(|entry| entry.time).unwrap_or_default();
             for text in told.facts.into_iter().chain(texts) {
                 let known =

@@ -145,6 +145,11 @@ fn to_remember(sentence: &str) -> Option<&str> {
     (!is_question).then(|| rest.trim_end_matches('?'))
 }
 
+/// Whether a sentence only sets the scene for what it then orders or asks, as "In a.txt, change the date" does.
+pub fn leads_to_order(sentence: &str) -> bool {
+    sentence.split([',', ';']).skip(1).any(|part| !tells(part))
+}
+
 pub fn told(text: &str) -> Told<'_> {
     let explicit = sentences(head(text, OWN_WORDS_BYTES)).into_iter().any(|sentence| to_remember(sentence).is_some());
     let (instruction, payload) = words::instruction_and_payload(text);
@@ -162,7 +167,7 @@ pub fn told(text: &str) -> Told<'_> {
         };
         let facts: Vec<_> = clauses(ordered.unwrap_or(sentence)).into_iter().filter(is_wanted).collect();
         let is_question = ordered.is_none() && asks(sentence);
-        let goes_on_to_order = ordered.is_none() && sentence.split([',', ';']).skip(1).any(|part| !tells(part));
+        let goes_on_to_order = ordered.is_none() && leads_to_order(sentence);
         let is_greeting = gist(sentence).is_empty() || words::says(sentence, "introducing");
         told.only &= !is_question && !goes_on_to_order && (!facts.is_empty() || is_greeting);
         told.facts.extend(facts.into_iter().filter(|fact| !is_question && fact.contains(char::is_alphanumeric)));

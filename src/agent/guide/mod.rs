@@ -89,7 +89,9 @@ pub fn named_files(desk: &Desk, text: &str) -> (Vec<String>, Vec<String>) {
 pub fn reading(agent: &Agent, text: &str) -> Result<(usize, bool)> {
     let router = Router::load(&agent.prompts)?;
     let joints = [", ", " and ", " then ", "; ", ". "].iter().filter(|joint| text.contains(**joint)).count();
-    Ok((router.parts(text).len().max(1 + joints.min(1)), router.only_asks(words::instruction_and_payload(text).0)))
+    let only_asks =
+        router.only_asks(words::instruction_and_payload(text).0) || text.ends_with('?') && router.only_asks(text);
+    Ok((router.parts(text).len().max(1 + joints.min(1)), only_asks))
 }
 
 impl<'a> Guide<'a> {

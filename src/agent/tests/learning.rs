@@ -51,6 +51,7 @@ fn a_saved_routine_runs_unasked_on_new_inputs_in_a_new_session() {
     assert_eq!(rig.folder.read("fine.txt"), "INFO e\n");
     for other in [
         "delete the WARN lines from web.log to x.txt, and count in y.txt",
+        "two small things here: which WARN lines from web.log are in odd.txt, and is their count in m.txt?",
         "pick WARN lines from web.log and app.log to x.txt, count in y.txt",
     ] {
         assert!(rig.turn(other, []).skill.is_none(), "{other}");

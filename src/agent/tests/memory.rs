@@ -100,7 +100,9 @@ fn a_note_that_cannot_be_written_is_told_in_the_answer() {
 fn a_reflection_is_due_every_ten_turns_and_notes_what_lasts() {
     let mut rig = Rig::new(&[], None);
     rig.script.borrow_mut().verdict = "lasting";
-    for (turn, text) in ["Priya manages our lab."].into_iter().chain(["what next?"; 9]).enumerate() {
+    for (turn, text) in
+        ["Priya manages our lab.", "For the rota, explain the colours"].into_iter().chain(["what next?"; 8]).enumerate()
+    {
         rig.turn(text, []);
         rig.agent.idle(&mut rig.session, &Cancel::default(), &mut drop).unwrap();
         assert_eq!(rig.noted().len(), usize::from(turn == 9));
