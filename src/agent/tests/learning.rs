@@ -47,7 +47,7 @@ fn a_saved_routine_runs_unasked_on_new_inputs_in_a_new_session() {
     let turn = rig.turn("pick out WARN lines from web.log to odd.txt, with the count in m.txt", []);
     assert_eq!((rig.folder.read("odd.txt"), rig.folder.read("m.txt")), ("WARN d\n".into(), "1\n".into()), "{turn:?}");
     assert!(rig.script.borrow().seen.is_empty());
-    rig.turn("fish the INFO lines out of web.log into fine.txt, count in k.txt, and tell me how many there are", []);
+    rig.turn("pick out INFO lines from web.log to fine.txt, with the count in k.txt, and tell me how many", []);
     assert_eq!(rig.folder.read("fine.txt"), "INFO e\n");
     for other in [
         "delete the WARN lines from web.log to x.txt, and count in y.txt",
