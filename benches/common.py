@@ -30,7 +30,7 @@ class Home:
             command, cwd=self.work, env=self.env, input=piped, capture_output=True, text=True, check=False
         )
         if done.returncode not in (0, 3) and not may_fail:
-            sys.exit(done.stderr)
+            sys.exit(f"{done.stderr}hestia {arguments[0]} ended with status {done.returncode}.")
         return json.loads(done.stdout)
 
     def add(self, sessions: list[dict[str, Any]]) -> list[str]:
