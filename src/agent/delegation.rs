@@ -51,6 +51,9 @@ impl Channel for Relay {
 
 /// The calls for a request that opens by asking for sub-agents. Each line or part between semicolons is a task.
 pub fn asked_for(request: &str) -> Option<Vec<ToolCall>> {
+    if !words::opens_with(request, words::list("delegating")) {
+        return None;
+    }
     let opening = regex::Regex::new(
         r"(?is)^(?:[^:\n]{0,60}?\b(?:delegate|sub-?\s?agents?)\b[^:\n]{0,40}(?::\s|\n)|[^:\n]{0,30}?\bsub-?\s?agents?,? (?:to )?|delegate )(.+)",
     );
@@ -61,8 +64,7 @@ pub fn asked_for(request: &str) -> Option<Vec<ToolCall>> {
         .split(['\n', ';'])
         .map(|goal| goal.trim().trim_start_matches(['-', '*', ' ']))
         .filter(|goal| !goal.is_empty());
-    Some(goals.map(call).collect::<Vec<_>>())
-        .filter(|calls| !calls.is_empty() && words::opens_with(request, words::list("delegating")))
+    Some(goals.map(call).collect::<Vec<_>>()).filter(|calls| !calls.is_empty())
 }
 
 impl Agent {

@@ -40,11 +40,12 @@ impl Agent {
         channel: &mut dyn Channel,
     ) -> Result<Result<Opening<'a>, Lead>> {
         let mut lead = Lead::default();
+        let delegated = delegation::asked_for(&ask.text);
         let routes = self.is_own()
             && self.skills.settings.enabled
             && self.tool("skill").is_some()
             && !speech::told(&ask.text).explicit
-            && delegation::asked_for(&ask.text).is_none();
+            && delegated.is_none();
         let shelf = if routes || ask.skill.is_some() { self.skills.shelf()? } else { Shelf::default() };
         for broken in shelf.broken.iter().filter(|_| session.messages.is_empty() && ask.skill.is_none()).take(TRIED) {
             channel.show(Event::Notice(format!("A skill is left out: {}", broken.error)));
@@ -112,11 +113,7 @@ impl Agent {
             break;
         }
         let calls = match self.is_guided() {
-            true if self.tool("delegate_task").is_some()
-                && let Some(calls) = delegation::asked_for(&ask.text) =>
-            {
-                calls
-            }
+            true if let Some(calls) = delegated.filter(|_| self.tool("delegate_task").is_some()) => calls,
             true if lead.follows.is_none() => self.picked_calls(ask, turn, channel)?,
             true => Vec::new(),
             false => {
@@ -210,8 +207,8 @@ impl Agent {
         let is_idle = words::opens_with(&ask.text, words::list("forbidding"))
             || words::opens_with(&ask.text, words::list("pondering"));
         // In "… into new.txt and tell me how many", the question follows an order, whatever its verb.
-        let (_, new_paths) = guide::named_files(&self.desk, &ask.text);
-        let is_new = |(_, after): &(&str, &str)| new_paths.iter().any(|path| after.starts_with(path.as_str()));
+        let mut filler = self.filler(skill, &found.uses, ask, turn);
+        let is_new = |(_, after): &(&str, &str)| filler.new_paths.iter().any(|path| after.starts_with(path.as_str()));
         let makes = !speech::asks(&ask.text) && words::around(&ask.text, "destination").iter().any(is_new);
         let is_alike = parts > 1 && skill.agrees_with(&ask.text);
         let is_unwanted = only_asks
@@ -225,10 +222,10 @@ impl Agent {
         {
             return Ok(None);
         }
-        let mut filler = self.filler(skill, &found.uses, ask, turn);
         let input = filler.fill()?;
         let is_whole = parameters(&program.input).all(|(name, _, required)| !required || input.contains_key(name));
-        Ok((is_whole && (is_named || filler.left_over(&input).is_none())).then(|| input.into()))
+        let fits = is_named || filler.left_over(&input).is_none() && !filler.overwrites(&input);
+        Ok((is_whole && fits).then(|| input.into()))
     }
 
     /// The input for `/name …`. The user is asked for what is missing.

@@ -63,6 +63,11 @@ fn kind<'a>(name: &str, field: &'a Value) -> &'a str {
     }
 }
 
+fn is_goal(request: &str, value: &Value) -> bool {
+    let places = words::around(request, "destination");
+    places.iter().any(|(_, after)| after.split(' ').next().map(words::bare) == value.as_str())
+}
+
 impl Filler<'_> {
     fn numbers(&self) -> Vec<Value> {
         let tokens = self.request.split_whitespace().map(|token| words::bare(token).replace(',', ""));
@@ -242,13 +247,21 @@ impl Filler<'_> {
         Ok(input)
     }
 
+    /// Whether an input that was a new file when the skill was learned now has one that exists, and so would be
+    /// overwritten, with no sign that this is meant.
+    pub fn overwrites(&self, input: &Map<String, Value>) -> bool {
+        let is_unmeant = |(name, value): (&String, &Value)| {
+            self.skill.program().is_ok_and(|program| program.input["properties"][name]["format"] == "path")
+                && self.files.iter().any(|file| value == file)
+                && !is_goal(self.request, value)
+                && self.uses.iter().all(|past| past.input[name] != *value)
+        };
+        let is_as_taught = self.skill.examples.iter().any(|example| example.eq_ignore_ascii_case(self.request));
+        self.skill.learned.is_some() && !is_as_taught && input.iter().any(is_unmeant)
+    }
+
     /// Whether `value` is named as a destination just if the input's last value was.
     fn keeps_place(&self, name: &str, value: &Value) -> bool {
-        let is_goal = |request: &str, value: &Value| {
-            words::around(request, "destination")
-                .iter()
-                .any(|(_, after)| after.split(' ').next().map(words::bare) == value.as_str())
-        };
         let before = self.uses.iter().rev().find(|past| !past.input[name].is_null());
         is_goal(self.request, value) == before.is_some_and(|past| is_goal(&past.request, &past.input[name]))
     }

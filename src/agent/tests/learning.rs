@@ -53,9 +53,27 @@ fn a_saved_routine_runs_unasked_on_new_inputs_in_a_new_session() {
         "delete the WARN lines from web.log to x.txt, and count in y.txt",
         "two small things here: which WARN lines from web.log are in odd.txt, and is their count in m.txt?",
         "pick WARN lines from web.log and app.log to x.txt, count in y.txt",
+        "have a sub-agent pick out WARN lines from web.log to x.txt, with the count in y.txt",
     ] {
         assert!(rig.turn(other, []).skill.is_none(), "{other}");
     }
+}
+
+#[test]
+fn a_learned_skill_writes_over_a_file_only_if_that_is_a_destination_or_was_its_own() {
+    let mut rig = Rig::taught(Some(Consent::Once));
+    rig.script.borrow_mut().favourite = Some("chat");
+    rig.script.borrow_mut().verdict = "yes";
+    for (request, runs) in [
+        (REQUEST, true),
+        ("pick out WARN lines from web.log to odd.txt, with the count in m.txt", true),
+        ("pick out INFO lines from web.log to odd.txt, with the count in m.txt", true),
+        ("pick out WARN lines from web.log to new.txt, with the count in app.log", false),
+    ] {
+        rig.new_session();
+        assert_eq!(rig.turn(request, []).skill.is_some(), runs, "{request}");
+    }
+    assert_eq!((rig.folder.read("odd.txt").as_str(), rig.folder.read("app.log").as_str()), ("INFO e\n", LOGS[0].1));
 }
 
 #[test]
