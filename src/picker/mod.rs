@@ -3,13 +3,15 @@
 //! A model with a tool format gets them in that. Any other writes a JSON list of calls under the tools' schemas. A small
 //! model will call anything that it is shown, so the calls stand only if there is enough evidence that a tool suits.
 
+mod arguments;
+
 use anyhow::Result;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use self::arguments::{call_schema, is_grounded, mend, share_in};
 use crate::prompt::Prompts;
 use crate::protocol::{Cancel, Finish, Message, Model, Offer, Question, Request, Role, ToolCall, ToolSpec, Usage};
-use crate::search::terms;
 use crate::text::{one_line, python_json, random_id};
 
 const MOST_CALLS: usize = 16;
@@ -57,7 +59,8 @@ pub fn pick_with(model: &dyn Model, prompts: &Prompts, request: Request, is_aske
     }
     let wording: Wording = prompts.data("picker.toml")?;
     let said = request.messages.iter().map(|message| message.content.as_str()).collect::<Vec<_>>().join("\n");
-    let (asked, tools) = (request.messages.last().map_or("", |last| &last.content), request.tools.clone());
+    let asked = &request.messages.last().map(|last| last.content.clone()).unwrap_or_default();
+    let tools = request.tools.clone();
     let mut fit = if is_asked_for { f32::MAX } else { f32::MIN };
     for tool in &tools {
         if fit - wording.invention_weight < wording.least_fit {
@@ -93,6 +96,11 @@ pub fn pick_with(model: &dyn Model, prompts: &Prompts, request: Request, is_aske
     // A model that makes its calls over and over has made them all.
     let broken =
         reply.finish != Finish::Complete && (reply.finish != Finish::Repeating || calls.len() == written.len());
+    if let [call] = &mut calls[..]
+        && let Some(tool) = tools.iter().find(|tool| tool.name == call.name)
+    {
+        mend(tool, &mut call.arguments, asked, &said);
+    }
     let invents = |call: &ToolCall| {
         let mut parameters = tools.iter().filter(|tool| tool.name == call.name).flat_map(ToolSpec::parameters);
         parameters.any(|(name, schema, required)| {
@@ -132,75 +140,4 @@ fn weigh(
     let words =
         wording.name_weight * share_in(&tool.name, asked) + wording.description_weight * share_in(&description, asked);
     Ok((yes / (1.0 - yes)).ln() + words)
-}
-
-/// How many of the words of a name or a phrase are in `text`.
-fn share_in(phrase: &str, text: &str) -> f32 {
-    let wanted = terms(&heck::ToTitleCase::to_title_case(phrase).to_lowercase());
-    wanted.iter().filter(|term| term.is_nearly_in(text)).count() as f32 / wanted.len().max(1) as f32
-}
-
-/// Whether a value can have come from what was said. A number may have been converted, so any digit will do for one.
-fn is_grounded(value: &Value, said: &str) -> bool {
-    let has_digit = |text: &str| text.contains(|c: char| c.is_ascii_digit());
-    match value {
-        Value::Number(_) => has_digit(said),
-        Value::String(text) => {
-            said.to_lowercase().contains(&text.to_lowercase())
-                || share_in(text, said) > 0.0
-                || has_digit(text) && has_digit(said)
-        }
-        Value::Array(items) => !items.is_empty() && items.iter().all(|item| is_grounded(item, said)),
-        _ => true,
-    }
-}
-
-/// An optional switch or choice that the request names has to be given.
-fn call_schema(tool: &ToolSpec, asked: &str) -> Value {
-    let is_named = |name: &str, schema: &Value| {
-        let options = schema["enum"].as_array().or(schema["items"]["enum"].as_array());
-        let mut names = options
-            .into_iter()
-            .flatten()
-            .filter_map(Value::as_str)
-            .chain((schema["type"] == "boolean").then_some(name));
-        names.any(|name| share_in(name, asked) == 1.0)
-    };
-    let needed = tool.parameters().filter(|(name, schema, required)| *required || is_named(name, schema));
-    let mut arguments = tool.schema.clone();
-    (arguments["required"], arguments["additionalProperties"]) =
-        (needed.map(|(name, ..)| name).collect(), false.into());
-    json!({
-        "type": "object",
-        "properties": { "name": { "const": tool.name }, "arguments": arguments },
-        "required": ["name", "arguments"],
-        "additionalProperties": false,
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_option_that_the_request_names_is_required() {
-        let properties = json!({
-            "file": { "type": "string" }, "double_sided": { "type": "boolean" }, "staple": { "type": "boolean" },
-            "paper": { "enum": ["glossy", "plain"] },
-        });
-        let tool = ToolSpec {
-            name: "print".into(),
-            description: String::new(),
-            schema: json!({ "properties": properties, "required": ["file"] }),
-        };
-        let schema = call_schema(&tool, "Print it double-sided on glossy paper");
-        assert_eq!(schema["properties"]["arguments"]["required"], json!(["file", "double_sided", "paper"]));
-    }
-
-    #[test]
-    fn a_value_that_nothing_said_leads_to_is_an_invention() {
-        let said = "Which trains leave Łódź for the coast?";
-        assert!(is_grounded(&json!(["łódź", "Baltic coast"]), said));
-        assert!(!is_grounded(&json!("Warsaw"), said) && !is_grounded(&json!(2024), said));
-    }
 }
