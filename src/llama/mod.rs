@@ -38,9 +38,28 @@ pub fn backend() -> Result<&'static LlamaBackend> {
     let started = BACKEND.get_or_init(|| {
         // SAFETY: `on_log` is a static function, callable from any thread, and takes no user data.
         unsafe { sys::llama_log_set(Some(on_log), std::ptr::null_mut()) };
-        LlamaBackend::init().map_err(|error| error.to_string())
+        LlamaBackend::init().inspect(|_| leave_out_amx()).map_err(|error| error.to_string())
     });
     started.as_ref().map_err(|error| anyhow!("llama.cpp did not start: {error}"))
+}
+
+/// Takes Intel's AMX off the list of layouts that weights are repacked into. Debian 12's GCC optimises the set-up of its
+/// tiles away, which ends in an illegal instruction. With that mended, it reads no faster than `engine::kernels`, and writes more slowly.
+fn leave_out_amx() {
+    // SAFETY: the processor is always a device, and the name is that of a function of this type. Its list is a mutable
+    // static that ends in a null, and no model is loaded before this returns.
+    unsafe {
+        let processor = sys::ggml_backend_dev_by_type(sys::GGML_BACKEND_DEVICE_TYPE_CPU);
+        let name = c"ggml_backend_dev_get_extra_bufts".as_ptr();
+        let found = sys::ggml_backend_reg_get_proc_address(sys::ggml_backend_dev_backend_reg(processor), name);
+        let list = std::mem::transmute::<*mut c_void, sys::ggml_backend_dev_get_extra_bufts_t>(found);
+        let Some(first) = list.map(|list| list(processor)) else { return };
+        let count = (0..).take_while(|at| !(*first.add(*at)).is_null()).count();
+        let layouts = std::slice::from_raw_parts_mut(first, count + 1);
+        if let Some(at) = (0..count).find(|at| CStr::from_ptr(sys::ggml_backend_buft_name(layouts[*at])) == c"AMX") {
+            layouts.copy_within(at + 1.., at);
+        }
+    }
 }
 
 /// The name and free memory of each GPU that this build can use, in llama.cpp's order: the workers come first.
@@ -66,8 +85,8 @@ pub fn tensor_bytes(kind: u32, count: u64) -> Option<u64> {
 /// product for K-quants as they lie in the file.
 pub fn repacking_pays(file_type: Option<u64>) -> bool {
     let k_quants = u64::from(sys::LLAMA_FTYPE_MOSTLY_Q2_K)..=u64::from(sys::LLAMA_FTYPE_MOSTLY_Q6_K);
-    // SAFETY: these return compile-time constants.
-    let has_better = unsafe { sys::ggml_cpu_has_avx512_vnni() != 0 && sys::ggml_cpu_has_amx_int8() == 0 };
+    // SAFETY: it returns a compile-time constant.
+    let has_better = unsafe { sys::ggml_cpu_has_avx512_vnni() != 0 };
     !(has_better && file_type.is_some_and(|kind| k_quants.contains(&kind)))
 }
 
