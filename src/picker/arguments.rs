@@ -7,17 +7,27 @@ use regex::Regex;
 use serde_json::{Value, json};
 
 use crate::protocol::ToolSpec;
-use crate::search::{terms, words};
+use crate::search::{Term, terms, words};
 
 /// A description that asks for a place in two parts, and the shape of such a place.
 static PLACE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(?i)\bcity(?:,| and) (?:the )?(?:state|country)\b").expect("a fixed pattern"));
 const PLACE_SHAPE: &str = r#"^[^",\\]+(, [^",\\]+)+$"#;
 
+fn terms_of(phrase: &str) -> Vec<Term> {
+    terms(&heck::ToTitleCase::to_title_case(phrase).to_lowercase())
+}
+
 /// How many of the words of a name or a phrase are in `text`.
 pub fn share_in(phrase: &str, text: &str) -> f32 {
-    let wanted = terms(&heck::ToTitleCase::to_title_case(phrase).to_lowercase());
+    let wanted = terms_of(phrase);
     wanted.iter().filter(|term| term.is_nearly_in(text)).count() as f32 / wanted.len().max(1) as f32
+}
+
+/// Whether `text` has every word of an option. A near miss is no reason to overrule the model: "class" is not "glass".
+fn is_named_in(option: &str, text: &str) -> bool {
+    let wanted = terms_of(option);
+    !wanted.is_empty() && wanted.iter().all(|term| term.is_in(text))
 }
 
 /// Whether a value can have come from what was said. A number may have been converted, so any digit will do for one.
@@ -48,9 +58,8 @@ fn options(schema: &Value) -> Vec<&str> {
 pub fn call_schema(tool: &ToolSpec, asked: &str) -> Value {
     let is_named = |name: &str, schema: &Value| {
         // A word of the tool's own name says which tool is meant, and nothing about an argument.
-        let own = (schema["type"] == "boolean" || share_in(name, &tool.name) < 1.0).then_some(name);
-        let mut names = options(schema).into_iter().chain(words::quoted(about(schema))).chain(own);
-        names.any(|name| share_in(name, asked) == 1.0)
+        (schema["type"] == "boolean" || share_in(name, &tool.name) < 1.0) && share_in(name, asked) == 1.0
+            || options(schema).into_iter().chain(words::quoted(about(schema))).any(|one| is_named_in(one, asked))
     };
     let needed = tool.parameters().filter(|(name, schema, required)| *required || is_named(name, schema));
     let mut arguments = tool.schema.clone();
@@ -88,23 +97,23 @@ pub fn mend(tool: &ToolSpec, arguments: &mut Value, asked: &str, said: &str) {
         }
         // An option has to be told from the others: "section" is no sign of one kind of section.
         let is_said = |option: &str| {
-            let own = terms(&heck::ToTitleCase::to_title_case(option).to_lowercase());
+            let own = terms_of(option);
             words::has_word(said, option)
-                || share_in(option, said) == 1.0
-                || own.iter().any(|term| term.is_nearly_in(said) && !term.is_in(about(schema)))
+                || is_named_in(option, said)
+                || own.len() == 1 && own[0].is_nearly_in(said)
+                || own.iter().any(|term| term.is_in(said) && !term.is_in(about(schema)))
         };
         let is_shared = |option: &str| {
             tool.parameters().any(|(other, schema, _)| other != name && self::options(schema).contains(&option))
         };
-        let named: Vec<_> =
-            options.iter().filter(|option| share_in(option, asked) == 1.0 && !is_shared(option)).collect();
+        let named: Vec<_> = options.iter().filter(|option| is_named_in(option, asked) && !is_shared(option)).collect();
         let has_default = !schema["default"].is_null() || about(schema).to_lowercase().contains("default");
         match value {
             Value::Array(items)
                 if !named.is_empty() && schema["minItems"].is_null() && schema["maxItems"].is_null() =>
             {
                 items.retain(|item| item.as_str().is_none_or(is_said));
-                let is_covered = |option: &str| items.iter().any(|item| share_in(option, &item.to_string()) == 1.0);
+                let is_covered = |option: &str| items.iter().any(|item| is_named_in(option, &item.to_string()));
                 let lacking: Vec<_> = named.iter().filter(|option| !is_covered(option)).map(|one| json!(one)).collect();
                 items.extend(lacking);
             }
@@ -158,6 +167,7 @@ mod tests {
     fn an_option_that_the_request_names_is_required() {
         let required = |asked| call_schema(&printer(), asked)["properties"]["arguments"]["required"].clone();
         assert_eq!(required("Print it double-sided, glossy"), json!(["file", "double_sided", "paper"]));
+        assert_eq!(required("Print the folder for the plaintiff"), json!(["file"]));
         assert_eq!(required("Print it on legal with a margin of 2"), json!(["file", "margin", "size"]));
     }
 
@@ -175,6 +185,12 @@ mod tests {
         for (said, written, wanted) in [
             ("Print it", json!({ "paper": "glossy" }), json!({})),
             ("Print it recycled", json!({ "paper": "glossy" }), json!({ "paper": "recycled" })),
+            ("Print it for the plaintiff", json!({ "paper": "glossy" }), json!({})),
+            (
+                "Print the folder, with holes punched",
+                json!({ "finish": ["hole_punch"] }),
+                json!({ "finish": ["hole_punch"] }),
+            ),
             ("Print it, but not plain", json!({ "paper": "glossy" }), json!({ "paper": "glossy" })),
             ("用光面纸打印", json!({ "paper": "glossy" }), json!({ "paper": "glossy" })),
             (
