@@ -55,7 +55,7 @@ impl Shelf {
         for draft in entries(&source.folder).iter().filter(|path| path.extension().is_some_and(|end| end == "draft")) {
             std::fs::remove_file(draft)?;
         }
-        if let Some(entry) = &source.entry {
+        if let Some(entry) = source.entry.as_ref().filter(|_| !remote.is_empty()) {
             sink(Event::Notice(format!(
                 "Fetching {} from {} (licence: {}).",
                 entry.name, entry.repository, entry.licence
