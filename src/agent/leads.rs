@@ -206,10 +206,9 @@ impl Agent {
         };
         let is_idle = words::opens_with(&ask.text, words::list("forbidding"))
             || words::opens_with(&ask.text, words::list("pondering"));
-        // In "… into new.txt and tell me how many", the question follows an order, whatever its verb.
         let mut filler = self.filler(skill, &found.uses, ask, turn);
-        let is_new = |(_, after): &(&str, &str)| filler.new_paths.iter().any(|path| after.starts_with(path.as_str()));
-        let makes = !speech::asks(&ask.text) && words::around(&ask.text, "destination").iter().any(is_new);
+        // In "… into new.txt and tell me how many", the question follows an order, whatever its verb.
+        let makes = !speech::asks(&ask.text) && filler.has_goal();
         let is_alike = parts > 1 && skill.agrees_with(&ask.text);
         let is_unwanted = only_asks
             && !makes

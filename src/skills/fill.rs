@@ -178,10 +178,31 @@ impl Filler<'_> {
         Ok(serde_json::from_str(&reply.message.content).unwrap_or_default())
     }
 
+    /// The files of the very request that the skill was learned from, whose inputs are in that request's order.
+    fn as_taught(&self) -> Option<Map<String, Value>> {
+        let source = self.skill.examples.first().filter(|_| self.skill.learned.is_some())?;
+        let fields = parameters(&self.skill.program().ok()?.input);
+        let names: Vec<_> = fields
+            .filter(|(name, field, _)| ["file", "path"].contains(&kind(name, field)))
+            .map(|field| field.0)
+            .collect();
+        (source.eq_ignore_ascii_case(self.request) && names.len() == self.files.len())
+            .then(|| names.iter().zip(&self.files).map(|(name, file)| ((*name).to_owned(), json!(file))).collect())
+    }
+
+    /// The files to read: not those that the skill has written, while there are others.
+    fn sources(&self, schema: &Value) -> Vec<String> {
+        let targets = || parameters(schema).filter(|(_, field, _)| field["format"] == "path");
+        let is_output =
+            |file: &String| targets().any(|(name, ..)| self.uses.iter().any(|past| past.input[name] == **file));
+        let others: Vec<_> = self.files.iter().filter(|file| !is_output(file)).cloned().collect();
+        if others.is_empty() { self.files.clone() } else { others }
+    }
+
     /// The inputs that the request gives. It may lack required ones.
     pub fn fill(&mut self) -> Result<Map<String, Value>> {
-        let (schema, mut input) = (&self.skill.program()?.input, Map::new());
-        let mut fields: Vec<_> = parameters(schema).collect();
+        let (schema, mut input) = (&self.skill.program()?.input, self.as_taught().unwrap_or_default());
+        let mut fields: Vec<_> = parameters(schema).filter(|(name, ..)| !input.contains_key(*name)).collect();
         let order = ["uri", "file", "path", "integer", "number"];
         fields.sort_by_key(|(name, field, required)| {
             (order.iter().position(|own| *own == kind(name, field)).unwrap_or(order.len()), !required)
@@ -201,7 +222,7 @@ impl Filler<'_> {
                     if said.is_empty() && *required { listed.clone() } else { said }
                 }
                 "uri" => free(&words::addresses(self.request).into_iter().map(String::from).collect::<Vec<_>>()),
-                "file" => free(&self.files),
+                "file" => free(&self.sources(schema)),
                 "path" if field["format"] == "path" && !free(&self.new_paths).is_empty() => free(&self.new_paths),
                 "path" => free(&[&self.files[..], &self.new_paths].concat()),
                 "integer" | "number" => {
@@ -247,6 +268,14 @@ impl Filler<'_> {
         Ok(input)
     }
 
+    /// Whether the request names a destination that is a new file, or has been the skill's destination before.
+    pub fn has_goal(&self) -> bool {
+        let earlier = || self.skill.examples.iter().chain(self.uses.iter().map(|past| &past.request));
+        let own = self.files.iter().filter(|file| earlier().any(|request| is_goal(request, &json!(file))));
+        let places = words::around(self.request, "destination");
+        self.new_paths.iter().chain(own).any(|path| places.iter().any(|(_, after)| after.starts_with(path.as_str())))
+    }
+
     /// Whether an input that was a new file when the skill was learned now has one that exists, and so would be
     /// overwritten, with no sign that this is meant.
     pub fn overwrites(&self, input: &Map<String, Value>) -> bool {
@@ -256,8 +285,7 @@ impl Filler<'_> {
                 && !is_goal(self.request, value)
                 && self.uses.iter().all(|past| past.input[name] != *value)
         };
-        let is_as_taught = self.skill.examples.iter().any(|example| example.eq_ignore_ascii_case(self.request));
-        self.skill.learned.is_some() && !is_as_taught && input.iter().any(is_unmeant)
+        self.skill.learned.is_some() && self.as_taught().is_none() && input.iter().any(is_unmeant)
     }
 
     /// Whether `value` is named as a destination just if the input's last value was.
