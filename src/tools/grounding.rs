@@ -39,13 +39,16 @@ pub fn texts<'a>(desk: &Desk, scene: &'a Scene) -> impl Iterator<Item = (&'a str
 
 /// Whether the request has `name`, or its last part, straight after one of a list of words.
 pub fn follows(request: &str, list: &str, name: &str) -> bool {
+    words::around(request, list).iter().any(|(_, after)| opens_with(after, name))
+}
+
+/// Whether `text` begins with the file `name`, or its last part.
+pub fn opens_with(text: &str, name: &str) -> bool {
     let base = name.rsplit('/').next().unwrap_or(name).to_lowercase();
-    words::around(request, list).iter().any(|(_, after)| {
-        let plain = words::plain(after);
-        let mut rest = plain.split(' ').skip_while(|word| ["the", "my", "our", "a", "new", "file"].contains(word));
-        rest.next().is_some_and(|word| {
-            word.ends_with(&base) || base.starts_with(&format!("{word}.")) || base.starts_with(&format!("{word} "))
-        })
+    let plain = words::plain(text);
+    let mut rest = plain.split(' ').skip_while(|word| ["the", "my", "our", "a", "new", "file", "in"].contains(word));
+    rest.next().is_some_and(|word| {
+        word.ends_with(&base) || base.starts_with(&format!("{word}.")) || base.starts_with(&format!("{word} "))
     })
 }
 

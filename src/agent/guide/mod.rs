@@ -381,14 +381,14 @@ impl<'a> Guide<'a> {
         // After several calls, a small model says that it has counted, and not what came of it.
         let is_unsaid =
             |result: &&str| crate::skills::figure(result).is_some_and(|number| !words::has_word(answer, number));
-        let last =
-            steps.get(steps.len().max(2) - 1..).and_then(figure).filter(|_| self.agent.is_guided()).filter(is_unsaid);
-        let figure = figure(steps).filter(is_left_out).or(last).map(|result| Ok(result.to_owned()));
+        let counts = steps.iter().rev().take_while(|step| step.call.name == "count_lines").count();
+        let closing =
+            if steps.len() > 1 && self.agent.is_guided() { &steps[steps.len() - counts.max(1)..] } else { &[] };
+        let unsaid = closing.chunks(1).filter_map(figure).filter(is_unsaid);
         let note = |request: &String| self.agent.prompts.phrase("unmade", json!({ "request": one_line(request, 100) }));
         let unrun = self.unrun.iter().map(|name| self.agent.prompts.phrase("unrun", json!({ "name": name })));
         let is_unsourced = self.support.is_some_and(|support| support != Support::Found) && steps.is_empty();
-        figure
-            .into_iter()
+        (figure(steps).filter(is_left_out).into_iter().chain(unsaid).map(|result| Ok(result.to_owned())))
             .chain(is_unsourced.then(|| self.agent.prompts.phrase("unsourced", json!({}))))
             .chain(unrun)
             .chain(self.stages.unmade.iter().filter(|_| self.means_files).map(note))

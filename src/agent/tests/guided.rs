@@ -73,3 +73,20 @@ fn a_change_that_was_not_made_is_owned_up_to() {
         rig.turn("delete go.py, then add oats to list.txt", [calls(&[("delete_file", json!({ "path": "go.py" }))])]);
     assert!(rig.offered(1).is_empty() && turn.answer.contains("Not done: add oats"), "{turn:?}");
 }
+
+#[test]
+fn each_listed_file_is_counted_and_no_other() {
+    let logs = &[("app.log", "ERROR disk\nok\nERROR fan\n"), ("web.log", "ok\nfine\n")];
+    let count = |path: &str| calls(&[("count_lines", json!({ "path": path, "with": ["ERROR"] }))]);
+    let mut rig = Rig::new(logs, Some("count"));
+    let turn = rig.turn("count the errors in app.log and web.log", [count("app.log"), count("web.log")]);
+    let second = &rig.seen(1).offer.calls.unwrap()[0].arguments;
+    assert_eq!((&second["path"]["const"], &second["with"]["const"]), (&json!("web.log"), &json!(["ERROR"])));
+    assert!(rig.offered(2).is_empty());
+    assert_has(&turn.answer, "app.log has 2 lines with ERROR.");
+    assert_has(&turn.answer, "web.log has 0 lines with ERROR.");
+
+    let mut rig = Rig::new(logs, Some("count"));
+    rig.turn("count the errors in app.log, the successor of web.log", [count("app.log")]);
+    assert!(rig.offered(1).is_empty());
+}
