@@ -28,15 +28,17 @@ fn wrap_functions() {
     }
     println!("cargo::rustc-link-arg-bins=-Wl,--wrap=ggml_backend_buffer_clear");
     let has = |wanted: &str| target("FEATURE").split(',').any(|feature| feature == wanted);
-    if ["avx512vnni", "avx512bw", "avx512vl"].into_iter().all(has) {
+    let levels = [("avx512", ["avx512vnni", "avx512bw", "avx512vl"]), ("avx2", ["avx2", "fma", "f16c"])];
+    if let Some((level, _)) = levels.into_iter().find(|(_, features)| features.iter().copied().all(has)) {
         println!("cargo::rustc-cfg=own_kernels");
+        println!("cargo::rustc-cfg=own_kernels=\"{level}\"");
         println!("cargo::rustc-link-arg-bins=-Wl,--wrap=ggml_cpu_extra_compute_forward");
     }
 }
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
-    println!("cargo::rustc-check-cfg=cfg(own_kernels)");
+    println!("cargo::rustc-check-cfg=cfg(own_kernels, values(none(), \"avx2\", \"avx512\"))");
     compile_rpc();
     wrap_functions();
 }

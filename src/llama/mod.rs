@@ -81,12 +81,12 @@ pub fn tensor_bytes(kind: u32, count: u64) -> Option<u64> {
     count.checked_div(block as u64)?.checked_mul(bytes as u64)
 }
 
-/// Whether weights are better copied into an interleaved layout. With AVX-512 VNNI, llama.cpp has a faster
-/// product for K-quants as they lie in the file.
+/// Whether weights are better copied into an interleaved layout. With AVX-512 VNNI, or with `engine::kernels`,
+/// K-quants have a faster product as they lie in the file.
 pub fn repacking_pays(file_type: Option<u64>) -> bool {
     let k_quants = u64::from(sys::LLAMA_FTYPE_MOSTLY_Q2_K)..=u64::from(sys::LLAMA_FTYPE_MOSTLY_Q6_K);
     // SAFETY: it returns a compile-time constant.
-    let has_better = unsafe { sys::ggml_cpu_has_avx512_vnni() != 0 };
+    let has_better = cfg!(own_kernels) || unsafe { sys::ggml_cpu_has_avx512_vnni() != 0 };
     !(has_better && file_type.is_some_and(|kind| k_quants.contains(&kind)))
 }
 

@@ -1,17 +1,37 @@
-//! Hestia's own AVX-512 code for the two operations that a reply's time goes to.
+//! Hestia's own AVX2 and AVX-512 code for the two operations that a reply's time goes to.
 //!
 //! llama.cpp's code for a few tokens at once costs nearly as much as taking them one by one, which leaves nothing to gain
 //! from drafts, forced text or batched sequences. `build.rs` has the linker send each operation of a graph here first;
 //! whatever is declined is left to llama.cpp.
 
+/// Defines safe, inlined names for instructions that the build has and that touch no memory.
+macro_rules! instructions {
+    ($($(#[$doc:meta])* $name:ident($($argument:ident: $kind:ty),*) -> $result:ty = $body:expr;)*) => {$(
+        $(#[$doc])*
+        #[inline(always)]
+        pub fn $name($($argument: $kind),*) -> $result {
+            // SAFETY: this module is built only for these instructions.
+            unsafe { $body }
+        }
+    )*};
+}
+
 mod attention;
-mod blocks;
+#[cfg(own_kernels = "avx2")]
+mod avx2;
+#[cfg(own_kernels = "avx512")]
+mod avx512;
 mod product;
 #[cfg(test)]
 mod tests;
 
+use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
 use std::ffi::{c_int, c_void};
 
+#[cfg(own_kernels = "avx2")]
+use avx2 as wide;
+#[cfg(own_kernels = "avx512")]
+use avx512 as wide;
 use llama_cpp_sys_2 as sys;
 
 /// ggml's `ggml_compute_params`, which is in none of its public headers.
@@ -48,6 +68,13 @@ impl Team {
             }
         }
     }
+}
+
+/// Asks memory for what will soon be read.
+#[inline(always)]
+fn fetch(place: *const c_void) {
+    // SAFETY: any address may be asked for.
+    unsafe { _mm_prefetch::<_MM_HINT_T1>(place.cast()) }
 }
 
 /// Does this thread's share of the operation that makes `out`, or declines it. Every thread decides alike.

@@ -1,13 +1,12 @@
 //! K-quant weights times a few tokens' activations. Each block of weights is read and unpacked once for many tokens.
 
-use std::arch::x86_64::*;
-
 use llama_cpp_sys_2 as sys;
 
 use super::Team;
-use super::blocks::{Activations, BLOCK, Format, Q2, Q3, Q4, Q5, Q6};
+use super::wide::{Activations, Format, Q2, Q3, Q4, Q5, Q6, two_rows};
 
-/// Past this, llama.cpp's tiled product is faster.
+pub const BLOCK: usize = 256;
+/// Past this, llama.cpp's tiled product is as fast, and shares more of its work among the threads.
 const MOST_TOKENS: usize = 32;
 /// As many tokens as there are registers for, with two rows of weights.
 const GROUP: usize = 4;
@@ -77,36 +76,11 @@ unsafe fn multiply<F: Format>(
     }
 }
 
-/// `activations` holds each block for all `TOKENS` in turn. The strides are in bytes, to the next row and the next token.
-unsafe fn two_rows<F: Format, const TOKENS: usize>(
-    first: *const u8,
-    row_stride: usize,
-    activations: &[Activations],
-    results: *mut f32,
-    token_stride: usize,
-) {
-    // SAFETY: the caller has two rows of as many blocks as `activations`, and room for the results.
-    unsafe {
-        let mut totals = [[_mm512_setzero_ps(); 2]; TOKENS];
-        for (block, tokens) in activations.as_chunks::<TOKENS>().0.iter().enumerate() {
-            let ahead = first.wrapping_add(2 * (row_stride + block * F::BYTES) + AHEAD);
-            for line in 0..(2 * F::BYTES).div_ceil(64) {
-                _mm_prefetch::<_MM_HINT_T1>(ahead.wrapping_add(64 * line).cast());
-            }
-            let rows = [F::read(first.add(block * F::BYTES)), F::read(first.add(row_stride + block * F::BYTES))];
-            for (token, totals) in tokens.iter().zip(&mut totals) {
-                for (row, total) in rows.iter().zip(totals) {
-                    let dot = (0..4)
-                        .fold(_mm512_setzero_si512(), |dot, v| _mm512_dpbusd_epi32(dot, row.bytes[v], token.bytes[v]));
-                    let scaled =
-                        _mm512_fmadd_ps(_mm512_cvtepi32_ps(dot), _mm512_mul_ps(row.scale, token.scale), *total);
-                    *total = _mm512_fnmadd_ps(row.offset, token.sum, scaled);
-                }
-            }
-        }
-        for (token, [one, other]) in totals.into_iter().enumerate() {
-            let both = [_mm512_reduce_add_ps(one), _mm512_reduce_add_ps(other)];
-            results.byte_add(token * token_stride).cast::<[f32; 2]>().write(both);
-        }
+/// Asks memory for the weights that lie some way after this block of two rows.
+#[inline(always)]
+pub fn fetch_ahead<F: Format>(first: *const u8, row_stride: usize, block: usize) {
+    let ahead = first.wrapping_add(2 * (row_stride + block * F::BYTES) + AHEAD);
+    for line in 0..(2 * F::BYTES).div_ceil(64) {
+        super::fetch(ahead.wrapping_add(64 * line).cast());
     }
 }

@@ -7,7 +7,7 @@ use std::arch::x86_64::*;
 use std::array::from_fn;
 use std::mem::transmute;
 
-pub const BLOCK: usize = 256;
+use crate::engine::kernels::product::BLOCK;
 
 /// Each weight is `scale * byte - offset`.
 #[derive(Clone, Copy)]
