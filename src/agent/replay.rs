@@ -175,8 +175,7 @@ impl Agent {
 
     /// What a skill has to pass: its `test.yaml`, and for a learned one the tasks like the one that it comes from.
     pub(super) fn cases(&self, skill: &Skill) -> Result<Vec<Case>> {
-        let source = skill.examples.first().filter(|_| skill.learned.is_some());
-        let recorded = source.map(|request| self.alike(request)).transpose()?.into_iter().flatten();
+        let recorded = skill.taught_by().map(|request| self.alike(request)).transpose()?.into_iter().flatten();
         Ok(skill.cases()?.into_iter().chain(recorded.map(|(_, case)| case)).collect())
     }
 

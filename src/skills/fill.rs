@@ -180,7 +180,7 @@ impl Filler<'_> {
 
     /// The files of the very request that the skill was learned from, whose inputs are in that request's order.
     fn as_taught(&self) -> Option<Map<String, Value>> {
-        let source = self.skill.examples.first().filter(|_| self.skill.learned.is_some())?;
+        let source = self.skill.taught_by()?;
         let fields = parameters(&self.skill.program().ok()?.input);
         let names: Vec<_> = fields
             .filter(|(name, field, _)| ["file", "path"].contains(&kind(name, field)))
@@ -271,9 +271,10 @@ impl Filler<'_> {
     /// Whether the request names a destination that is a new file, or has been the skill's destination before.
     pub fn has_goal(&self) -> bool {
         let earlier = || self.skill.examples.iter().chain(self.uses.iter().map(|past| &past.request));
-        let own = self.files.iter().filter(|file| earlier().any(|request| is_goal(request, &json!(file))));
+        let was_goal = |file: &String| earlier().any(|request| is_goal(request, &json!(file)));
         let places = words::around(self.request, "destination");
-        self.new_paths.iter().chain(own).any(|path| places.iter().any(|(_, after)| after.starts_with(path.as_str())))
+        let is_named = |path: &String| places.iter().any(|(_, after)| after.starts_with(path.as_str()));
+        self.new_paths.iter().any(is_named) || self.files.iter().any(|file| is_named(file) && was_goal(file))
     }
 
     /// Whether an input that was a new file when the skill was learned now has one that exists, and so would be

@@ -120,8 +120,13 @@ impl Skill {
             .is_some_and(|own| own.contains(&true) && own == facets(&gist(request)))
     }
 
+    /// The request that it was learned from.
+    pub fn taught_by(&self) -> Option<&str> {
+        self.examples.first().filter(|_| self.learned.is_some()).map(String::as_str)
+    }
+
     fn source(&self) -> Option<String> {
-        self.examples.first().filter(|_| self.learned.is_some()).map(|source| gist(source))
+        self.taught_by().map(gist)
     }
 }
 

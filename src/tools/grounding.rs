@@ -39,11 +39,11 @@ pub fn texts<'a>(desk: &Desk, scene: &'a Scene) -> impl Iterator<Item = (&'a str
 
 /// Whether the request has `name`, or its last part, straight after one of a list of words.
 pub fn follows(request: &str, list: &str, name: &str) -> bool {
-    words::around(request, list).iter().any(|(_, after)| opens_with(after, name))
+    words::around(request, list).iter().any(|(_, after)| opens_with_file(after, name))
 }
 
 /// Whether `text` begins with the file `name`, or its last part.
-pub fn opens_with(text: &str, name: &str) -> bool {
+pub fn opens_with_file(text: &str, name: &str) -> bool {
     let base = name.rsplit('/').next().unwrap_or(name).to_lowercase();
     let plain = words::plain(text);
     let mut rest = plain.split(' ').skip_while(|word| ["the", "my", "our", "a", "new", "file", "in"].contains(word));

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::grounding::{best_lines, follows, items, line_by_position, one_of, only, opens_with, texts};
+use super::grounding::{best_lines, follows, items, line_by_position, one_of, only, opens_with_file, texts};
 use super::{Arguments, Desk, Table, reading};
 use crate::protocol::{Action, Scene};
 use crate::search::{self, words};
@@ -130,15 +130,20 @@ impl Arguments for CountLines {
     fn ground(desk: &Desk, scene: &Scene) -> Vec<Value> {
         let counts = words::says(&scene.request, "count")
             || words::says(&scene.earlier, "count") && !words::says(&scene.request, "sum");
-        let is_listed = |name: &str| items(&scene.request).iter().any(|item| opens_with(item, name));
+        if !counts {
+            return Vec::new();
+        }
+        let is_listed = |name: &str| items(&scene.request).iter().any(|item| opens_with_file(item, name));
         let listed = scene.files.iter().skip(1).filter(|name| scene.named && is_listed(name));
         let further = listed.filter_map(|name| Some((name.as_str(), desk.read(name).ok()?)));
-        let files: Vec<_> = texts(desk, scene).take(1).chain(further).filter(|_| counts).collect();
-        let shape = |(name, text): &(&str, String)| {
+        let files: Vec<_> = texts(desk, scene).take(1).chain(further).collect();
+        let shape = |own @ (name, text): &(&str, String)| {
             // A file with no errors has none, where the others show that errors are what is counted.
-            let filters = files.iter().map(|(name, text)| Filter::from_request(&scene.request, name, text));
-            let own = Filter::from_request(&scene.request, name, text);
-            let filter = std::iter::once(own).chain(filters).find(|filter| !filter.is_empty()).unwrap_or_default();
+            let filter = std::iter::once(own)
+                .chain(files.iter().filter(|(other, _)| other != name))
+                .map(|(name, text)| Filter::from_request(&scene.request, name, text))
+                .find(|filter| !filter.is_empty())
+                .unwrap_or_default();
             // "How many eggs?" of a recipe asks for a number in one line, not for a count of lines.
             let picked: Vec<_> = text.lines().filter(|line| filter.accepts(line)).collect();
             let is_setting = |line: &&str| {

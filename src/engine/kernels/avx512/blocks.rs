@@ -7,6 +7,7 @@ use std::arch::x86_64::*;
 use std::array::from_fn;
 use std::mem::transmute;
 
+use super::floats;
 use crate::engine::kernels::product::BLOCK;
 
 /// Each weight is `scale * byte - offset`.
@@ -95,10 +96,7 @@ unsafe fn bits<const BYTES: usize>(
 #[inline(always)]
 unsafe fn times(whole: __m512i, factor: *const u8) -> __m512 {
     // SAFETY: the caller has two bytes at `factor`.
-    unsafe {
-        let factor = _mm512_cvtph_ps(_mm256_set1_epi16(factor.cast::<i16>().read_unaligned()));
-        _mm512_mul_ps(_mm512_cvtepi32_ps(whole), factor)
-    }
+    unsafe { _mm512_mul_ps(_mm512_cvtepi32_ps(whole), floats::half(factor.cast())) }
 }
 
 /// The start that Q4_K and Q5_K share: two factors, then eight scales and eight offsets of six bits.
