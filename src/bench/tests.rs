@@ -148,6 +148,11 @@ fn tuning_keeps_only_changes_that_beat_the_noise() {
         turn: None,
         error: None,
     };
+    let smallest = tune::search(first.clone(), 8, |attempt| tune::Attempt {
+        turn: Some(Figure { value: f64::from(attempt.batch), spread: 0.1 }),
+        ..attempt
+    });
+    assert_eq!(smallest.best.batch, 32);
     let tuning = tune::search(first, 8, |attempt| {
         let value = 10.0 + f64::from(attempt.threads.abs_diff(4)) - f64::from(attempt.batch) / 5000.0;
         tune::Attempt { turn: attempt.flash_attention.then_some(Figure { value, spread: 0.1 }), ..attempt }

@@ -13,6 +13,8 @@ use crate::protocol::{Event, Sink};
 
 /// A usual turn reads and writes this many tokens.
 pub const TURN: (f64, f64) = (256.0, 64.0);
+/// At 32, prompts too go through `engine::kernels`, which on some processors beat llama.cpp's tiled product.
+const BATCHES: [u32; 5] = [32, 64, 128, 256, 512];
 
 #[derive(Clone, Serialize)]
 pub struct Attempt {
@@ -43,7 +45,7 @@ pub fn search(first: Attempt, cores: u32, mut attempt: impl FnMut(Attempt) -> At
     let best = attempt(first);
     let mut tuning = Tuning { attempts: vec![best.clone()], best };
     let threads = [cores / 4, cores / 2, cores * 3 / 4, cores - 1, cores].into_iter().filter(|threads| *threads > 0);
-    let changes = threads.map(|n| (Some(n), None, None)).chain([64, 128, 256, 512].map(|n| (None, Some(n), None)));
+    let changes = threads.map(|n| (Some(n), None, None)).chain(BATCHES.map(|n| (None, Some(n), None)));
     for (threads, batch, flash) in changes.chain([true, false].map(|on| (None, None, Some(on)))) {
         let best = &tuning.best;
         let key = (threads.unwrap_or(best.threads), batch.unwrap_or(best.batch), flash.unwrap_or(best.flash_attention));

@@ -6,7 +6,7 @@ use super::Team;
 use super::wide::{Activations, Format, Q2, Q3, Q4, Q5, Q6, two_rows};
 
 pub const BLOCK: usize = 256;
-/// Past this, llama.cpp's tiled product is as fast, and shares more of its work among the threads.
+/// Past this, llama.cpp's tiled product is as fast on recent processors, and shares more of its work among the threads.
 const MOST_TOKENS: usize = 32;
 /// As many tokens as there are registers for, with two rows of weights.
 const GROUP: usize = 4;
