@@ -50,17 +50,22 @@ impl Channel for Relay {
 }
 
 /// The calls for a request that opens by asking for sub-agents. Each line or part between semicolons is a task.
+/// What stands between that word and the colon may say what they are about, so each gets it as context.
 pub fn asked_for(request: &str) -> Option<Vec<ToolCall>> {
     if !words::opens_with(request, words::list("delegating")) {
         return None;
     }
     let opening = regex::Regex::new(
-        r"(?is)^(?:[^:\n]{0,60}?\b(?:delegate|sub-?\s?agents?)\b[^:\n]{0,40}(?::\s|\n)|[^:\n]{0,30}?\bsub-?\s?agents?,? (?:to )?|delegate )(.+)",
+        r"(?is)^(?:[^:\n]{0,60}?\b(?:delegate|sub-?\s?agents?)\b(?<about>[^:\n]{0,40})(?::\s|\n)|[^:\n]{0,30}?\bsub-?\s?agents?,? (?:to )?|delegate )(?<tasks>.+)",
     );
-    let tasks = opening.ok()?.captures(request)?.get(1)?.as_str();
-    let call =
-        |goal: &str| ToolCall { id: random_id(9), name: "delegate_task".into(), arguments: json!({ "goal": goal }) };
-    let goals = tasks
+    let found = opening.ok()?.captures(request)?;
+    let about = found.name("about").map_or("", |about| about.as_str().trim());
+    let call = |goal: &str| ToolCall {
+        id: random_id(9),
+        name: "delegate_task".into(),
+        arguments: if about.is_empty() { json!({ "goal": goal }) } else { json!({ "goal": goal, "context": about }) },
+    };
+    let goals = found["tasks"]
         .split(['\n', ';'])
         .map(|goal| goal.trim().trim_start_matches(['-', '*', ' ']))
         .filter(|goal| !goal.is_empty());

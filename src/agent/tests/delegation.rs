@@ -125,4 +125,6 @@ fn a_small_models_request_for_sub_agents_is_cut_into_their_tasks() {
     assert_eq!(goals("Use sub-agents for these: count a.txt; read b.txt"), Some(json!(["count a.txt", "read b.txt"])));
     assert_eq!(goals("have a subagent count a.txt"), Some(json!(["count a.txt"])));
     assert_eq!([goals("what is a sub-agent for?"), goals("use a.txt to count")], [None, None]);
+    let about = super::super::delegation::asked_for("use a sub-agent on x.csv and y.csv: compare them").unwrap();
+    assert_eq!(about[0].arguments, json!({ "goal": "compare them", "context": "on x.csv and y.csv" }));
 }
