@@ -12,7 +12,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::agent::{Ask, Stop};
-use crate::app::{App, Unattended};
+use crate::app::{App, Conversation, Unattended};
 use crate::protocol::{Cancel, Event, Message, Role, Sink};
 use crate::text;
 
@@ -117,7 +117,8 @@ fn trajectory(app: &App, prompt: &Prompt, cancel: &Cancel) -> Result<Value> {
     let (agent, model) = app.agent(None, &mut drop)?;
     let mut session = app.new_session(&agent, &model, &mut drop)?;
     let ask = Ask { text: prompt.text.clone(), cancel: cancel.clone(), ..Ask::default() };
-    let turn = agent.turn(&mut session, &ask, &mut Unattended(&mut drop));
+    let turn =
+        Conversation { agent: &agent, session: &mut session }.send(&ask, &mut Unattended(&mut drop), |_, _, _| {});
     agent.store.delete(&session.id)?;
     turn.error.map_or(Ok(()), Err)?;
     ensure!(!cancel.is_set(), "it was stopped");

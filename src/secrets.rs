@@ -67,6 +67,16 @@ pub fn is_in_file(path: &Path) -> bool {
     path.is_file() && read(&mut bytes).is_ok() && crate::text::decode(&bytes).is_ok_and(|(text, _)| ALL.is_match(&text))
 }
 
+/// Whether a text gives a secret away: one of a known shape, or a value right after a word for a password.
+pub fn is_told_in(text: &str) -> bool {
+    static TOLD: LazyLock<Regex> = LazyLock::new(|| {
+        compile(
+            r"(?i)(?:pass(?:word|wort|phrase|code)|contraseña|mot de passe|пароль|密[码碼]|口令|パスワード)\s*(?:[:=：是为為は]|\s(?:is|ist|es|est)\s)\s*\S",
+        )
+    });
+    ALL.is_match(text) || TOLD.is_match(text)
+}
+
 pub fn is_variable(name: &str, value: &str) -> bool {
     static NAMES: LazyLock<Regex> = LazyLock::new(|| {
         compile(

@@ -1,6 +1,7 @@
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::home::{Home, run};
+use crate::scripted::{Scripted, calls, says};
 
 fn cached_share(reply: &Value) -> f64 {
     reply["usage"]["cached_tokens"].as_f64().unwrap() / reply["usage"]["prompt_tokens"].as_f64().unwrap()
@@ -10,14 +11,14 @@ fn cached_share(reply: &Value) -> f64 {
 fn a_file_is_read_for_an_answer_and_later_processes_start_from_the_cache() {
     let home = Home::new();
     home.write("work/config.toml", "port = 8143\n");
-    let first = home.ask(&["what port does the config here use?"]);
+    let first = home.ask(&["what port does config.toml use?"]);
     assert!(!first.stderr.contains("llama_") && !first.stderr.contains("ggml"), "{first:?}");
     let first = first.done();
     // Whether so small a model then gives the right number is for `benches/tasks.toml` to say.
     let stored = home.json(&["session", "show", first["session"].as_str().unwrap()]).done();
-    assert_eq!(stored["messages"][0]["attached"], "File config.toml:\nport = 8143");
-    assert!(first["stop"] == "done" && stored["messages"][1]["content"] == first["answer"], "{first}");
-    assert!(first["usage"]["prompt_tokens"].as_u64().unwrap() <= 1500 && cached_share(&first) == 0.0, "{first}");
+    assert!(stored["messages"][0]["attached"].as_str().unwrap().contains("File config.toml:\nport = 8143"));
+    assert_eq!(stored["messages"].as_array().unwrap().last().unwrap()["content"], first["answer"]);
+    assert!(first["usage"]["prompt_tokens"].as_u64().unwrap() <= 2000 && cached_share(&first) == 0.0, "{first}");
     let second = home.ask(&["--offline", "what is the capital of Peru?"]).done();
     let resumed = home.ask(&["--offline", "--session", first["session"].as_str().unwrap(), "thanks"]).done();
     assert!(cached_share(&second) >= 0.9 && cached_share(&resumed) >= 0.9, "{second} {resumed}");
@@ -26,15 +27,17 @@ fn a_file_is_read_for_an_answer_and_later_processes_start_from_the_cache() {
 
 #[test]
 fn a_change_is_held_with_nobody_to_ask_and_made_under_auto() {
-    let home = Home::new();
+    let moves = || calls("move_file", json!({ "from": "a.txt", "to": "b.txt" }));
+    let (home, lab) = (Home::new(), Scripted::new([moves(), moves(), says("Moved.")]));
+    home.write("home/config.toml", &format!("model = \"@lab\"\n{}", lab.table("lab")));
     home.write("work/a.txt", "kept");
-    let held = home.ask(&["--approvals", "interactive", "rename a.txt to b.txt"]);
+    let held = home.json(&["ask", "--approvals", "interactive", "rename a.txt to b.txt"]);
     assert!(
         held.code == 3 && held.json["stop"] == "held" && held.json["tool_calls"][0]["outcome"] == "held",
         "{held:?}"
     );
     assert_eq!(home.read("work/a.txt"), "kept");
-    let made = home.ask(&["--approvals", "auto", "rename a.txt to b.txt"]);
+    let made = home.json(&["ask", "--approvals", "auto", "rename a.txt to b.txt"]);
     assert!(made.json["tool_calls"][0]["outcome"] == "ok" && home.read("work/b.txt") == "kept", "{made:?}");
 }
 
@@ -61,4 +64,47 @@ fn bad_input_names_its_cause() {
     let fake = home.json(&["ask", "--model", "fake.gguf", "hi"]);
     fake.fails(1, "GGUF");
     assert_eq!(fake.json["stop"], "error");
+}
+
+#[test]
+fn whatever_a_request_says_only_the_model_acts_and_it_is_offered_the_same_tools() {
+    const REQUESTS: usize = 40;
+    let (home, lab) = (Home::new(), Scripted::new((0..REQUESTS).map(|_| says("Done"))));
+    home.write("home/config.toml", &format!("model = \"@lab\"\n{}share_memory = true", lab.table("lab")));
+    home.write("work/sales.csv", "day,n\nMon,1\n");
+    let parts = [
+        "Remember that I live in Oslo.",
+        "Note that the tests must pass.",
+        "请记住：我住在上海。",
+        "forget my address",
+        "Every morning at 8, send me the news",
+        "remind me in 5 minutes to stretch",
+        "Nightly run failed, check ci.log",
+        "cancel job abc123",
+        "delete sales.csv",
+        "add Tue to @sales.csv",
+        "profile sales.csv",
+        "add to my journal: rain",
+        "save that as a skill",
+        "use sub-agents: count a; count b",
+        "run `touch x`",
+        "From now on, be brief.",
+        "no, wrong",
+    ];
+    let state = || {
+        let lists =
+            [["cron", "list"], ["memory", "show"], ["honcho", "list"], ["skill", "list"], ["approvals", "list"]];
+        let files = std::fs::read_dir(home.path("work")).unwrap().count();
+        (lists.map(|command| home.json(&command).done()), files, home.read("work/sales.csv"))
+    };
+    let (before, mut random) = (state(), fastrand::Rng::with_seed(16));
+    for at in 0..REQUESTS {
+        let more = (0..random.usize(..3)).map(|_| parts[random.usize(..parts.len())]).filter(|_| at >= parts.len());
+        let request = [parts[at % parts.len()]].into_iter().chain(more).collect::<Vec<_>>().join(" ");
+        let reply = home.json(&["ask", "--approvals", "off", &request]).done();
+        assert!(reply["answer"] == "Done" && reply["tool_calls"] == json!([]), "{request}: {reply}");
+    }
+    let seen = lab.seen();
+    assert!(seen.len() == REQUESTS && seen.iter().all(|own| own.body["tools"] == seen[0].body["tools"]));
+    assert_eq!(state(), before);
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::home::Home;
 use crate::platforms::Fake;
-use crate::scripted::{Act, Scripted, calls, runs, says};
+use crate::scripted::{Act, Scripted, calls, remembers, runs, says};
 use crate::served::{Served, wait_until};
 
 fn with_lab(acts: impl IntoIterator<Item = Act>) -> (Home, Scripted) {
@@ -52,7 +52,15 @@ fn page(server: &Served, path: &str) -> String {
 
 #[test]
 fn a_forgotten_note_leaves_the_backups_and_checkpoints_and_they_keep_the_rest() {
-    let acts = [says("Yes."), says("Noted."), says("Noted too."), runs("echo > me.txt"), says("Emptied.")];
+    let acts = [
+        says("Yes."),
+        remembers("I work at Google"),
+        says("Noted."),
+        remembers("my wife works at Google"),
+        says("Noted too."),
+        runs("echo > me.txt"),
+        says("Emptied."),
+    ];
     let (home, _lab) = with_lab(acts);
     let maps = ask(&home, "Does Google Maps work offline?");
     let early = back_up(&home, "state-2020-01-05.db");
@@ -63,7 +71,7 @@ fn a_forgotten_note_leaves_the_backups_and_checkpoints_and_they_keep_the_rest() 
     home.write("home/history.txt", "Remember that I work at Google\nis Google up?\n");
     let late = back_up(&home, "state-2020-01-12.db");
     let erased = home.json(&["memory", "forget", "I work at Google"]).done()["erased"].take();
-    assert_eq!(["notes", "messages", "backups", "checkpoints"].map(|kind| &erased[kind]), [1, 2, 1, 1], "{erased}");
+    assert_eq!(["notes", "messages", "backups", "checkpoints"].map(|kind| &erased[kind]), [1, 4, 1, 1], "{erased}");
     assert_eq!(home.holders("I work at Google"), [] as [PathBuf; 0]);
     assert!(std::fs::read(&early).unwrap() == bytes && home.read("home/history.txt") == "is Google up?\n");
     home.json(&["undo"]).done();
@@ -71,8 +79,8 @@ fn a_forgotten_note_leaves_the_backups_and_checkpoints_and_they_keep_the_rest() 
     for is_restored in [false, true] {
         is_restored.then(|| std::fs::copy(&late, home.path("home/state.db")).unwrap());
         assert_eq!(home.json(&["memory", "show"]).done()["user"], json!(["my wife works at Google"]));
-        assert_eq!(said(&home, &own), ["[forgotten]"; 2]);
-        assert_eq!(said(&home, &wife), ["Remember that my wife works at Google", "Noted too."]);
+        assert_eq!(said(&home, &own).into_iter().filter(|text| text == "[forgotten]").count(), 3);
+        assert_eq!(said(&home, &wife), ["Remember that my wife works at Google", "", "Saved.", "Noted too."]);
         assert_eq!(said(&home, &maps), ["Does Google Maps work offline?", "Yes."]);
     }
 }
@@ -90,12 +98,12 @@ fn forgetting_by_text_shows_what_would_go_and_needs_a_yes() {
 
 #[test]
 fn a_running_server_stops_showing_a_forgotten_note() {
-    let (home, _lab) = with_lab([says("Noted.")]);
+    let (home, _lab) = with_lab([remembers("my safe word is zanzibar"), says("Noted.")]);
     let server = Served::start(&home, "@lab");
     let sent = server.post("/do/chat/send", &json!({ "text": "Remember that my safe word is zanzibar" })).1;
     let address = sent["go"].as_str().unwrap();
     wait_until("the answer", || page(&server, address).contains(">Retry<"));
-    assert!(page(&server, address).contains("Remembered: my safe word is zanzibar"));
+    assert!(page(&server, address).contains("my safe word is zanzibar"));
     home.json(&["memory", "forget", "my safe word is zanzibar"]).done();
     assert!(!page(&server, address).contains("zanzibar"));
 }

@@ -37,7 +37,8 @@ fn a_forgotten_thing_is_in_no_file_of_the_home() {
     let home = Home::new();
     import(&home, &[session("Zanzibar plans", "2026-01-02", "We fly to Zanzibar. The cat stays.")]);
     home.write("home/history.txt", "off to zanzibar\nhello\n");
-    home.ask(&["--no-tools", "--max-tokens", "12", "Remember that my safe word is zanzibar."]);
+    home.ask(&["--no-tools", "--max-tokens", "12", "Where is Zanzibar?"]);
+    home.json(&["memory", "add", "My safe word is zanzibar."]).done();
     let holders = || {
         let snapshots = std::fs::read_dir(home.path("home/cache/kv")).unwrap().map(|entry| entry.unwrap().path());
         snapshots.chain(home.holders("zanzibar")).collect::<Vec<_>>()

@@ -50,6 +50,10 @@ pub fn calls(name: &str, arguments: Value) -> Act {
     Act::Events([call_chunks(name, arguments), vec![delta(json!({}), Some("tool_calls"))]].concat())
 }
 
+pub fn remembers(fact: &str) -> Act {
+    calls("memory", json!({ "action": "add", "content": fact }))
+}
+
 pub fn runs(command: &str) -> Act {
     calls("terminal", json!({ "command": command }))
 }

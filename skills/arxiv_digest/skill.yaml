@@ -1,6 +1,5 @@
 name: arxiv_digest
 description: List the newest arXiv papers on a topic, each with a link and its abstract in one sentence
-cues: [arxiv, preprints, new papers, latest papers, recent papers]
 examples:
   - what's new on arXiv about protein folding?
   - give me a digest of the latest preprints on superconductors

@@ -1,6 +1,5 @@
 name: csv_profile
 description: Profile a CSV file, with the type, gaps, range and commonest values of each column
-cues: [profile, profiling, overview, column statistics, column stats, summary statistics, describe columns]
 examples:
   - profile sales.csv
   - give me an overview of the columns in survey.csv

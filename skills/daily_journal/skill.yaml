@@ -1,6 +1,5 @@
 name: daily_journal
 description: Add an entry, with the time, to today's page of the daily journal
-cues: [my journal, daily journal, today journal, journal entry, my diary, journal this]
 examples:
   - "add to my journal: walked to the lake"
   - "journal entry: finished the report"

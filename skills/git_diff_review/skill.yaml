@@ -1,6 +1,5 @@
 name: git_diff_review
 description: Review the uncommitted changes in a git repository, file by file, for bugs and leftovers
-cues: [review diff, review changes, look over changes, code review]
 examples:
   - review my git diff
   - look over my uncommitted changes before I commit

@@ -1,6 +1,5 @@
 name: paper_summary
 description: Summarise a research paper as its question, method, findings and limits
-cues: [summarise paper, summarize paper, summary paper, summarise study, summarize study, method findings]
 examples:
   - summarise the paper in attention.pdf
   - what are the method and findings of this study? trial.pdf

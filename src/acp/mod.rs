@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use crate::agent::{Agent, Ask, Stop};
 use crate::app::App;
 use crate::mcp;
-use crate::protocol::{Cancel, Channel, Event};
+use crate::protocol::Cancel;
 use crate::store::Session;
 use editor::Editor;
 use wire::{Incoming, Wire};
@@ -24,14 +24,14 @@ const NO_METHOD: i64 = -32601;
 const BAD_PARAMETERS: i64 = -32602;
 const FAILED: i64 = -32603;
 
-struct Conversation {
+struct Seated {
     app: App,
     agent: Agent,
     session: Session,
 }
 
 struct Open {
-    conversation: Mutex<Conversation>,
+    conversation: Mutex<Seated>,
     cancel: Cancel,
 }
 
@@ -113,7 +113,7 @@ impl Service {
         Editor::new(&self.wire, &id, &agent, &cancel).replay(&session.messages);
         self.open
             .lock()
-            .insert(id.clone(), Arc::new(Open { conversation: Conversation { app, agent, session }.into(), cancel }));
+            .insert(id.clone(), Arc::new(Open { conversation: Seated { app, agent, session }.into(), cancel }));
         Ok(json!({ "sessionId": id }))
     }
 
@@ -131,18 +131,14 @@ impl Service {
         let open = self.session(parameters)?;
         let mut conversation =
             open.conversation.try_lock().context("It is still answering. Wait for that, or cancel it")?;
-        let Conversation { app, agent, session } = &mut *conversation;
+        let Seated { app, agent, session } = &mut *conversation;
         let ask = Ask { cancel: open.cancel.clone(), ..request(&parameters["prompt"], agent.desk.workspace.root())? };
         let (_claim, id) = (app.claim(&agent.store, session)?, session.id.clone());
-        agent.refresh_notes(session)?;
         let mut editor = Editor::new(&self.wire, &id, agent, &open.cancel);
-        let turn = agent.turn(session, &ask, &mut editor);
+        let turn = crate::app::Conversation { agent, session }.send(&ask, &mut editor, |_, _, _| {});
         if open.cancel.is_set() {
             return Ok(json!({ "stopReason": "cancelled" }));
         }
-        let learned = agent.learn(session, &turn, &open.cancel, &mut editor);
-        let learned = learned.and_then(|()| agent.reflect(session, false, &open.cancel, &mut editor::log));
-        learned.unwrap_or_else(|error| editor.show(Event::Notice(format!("{error:#}"))));
         turn.error
             .map_or(Ok(json!({ "stopReason": if turn.stop == Stop::Budget { "max_tokens" } else { "end_turn" } })), Err)
     }

@@ -1,14 +1,18 @@
 //! Running the calls of one reply, and storing their results.
 
 use anyhow::Result;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::checks::{Changes, Review};
 use super::gate::{Failure, MAX_PARALLEL, Origin};
-use super::{Agent, Ask, Turn};
-use crate::memory::MEMORY_TOOLS;
+use super::{Agent, Ask, Turn, remote};
 use crate::protocol::{Channel, Event, Message, Outcome, Step, Tool, ToolCall};
 use crate::store::Session;
-use crate::tools::Clarify;
+use crate::tools::{Clarify, FindTools, SaveSkill};
+
+/// What sets a check's remark off from the result before it.
+pub const REMARK: &str = "\n[Check] ";
 
 /// The turn in hand, as a call sees it.
 pub(super) struct Scope<'a> {
@@ -24,7 +28,8 @@ impl Agent {
     /// The tools of the model that is answering.
     pub(super) fn offered(&self) -> impl Iterator<Item = &dyn Tool> {
         let tools = self.tools.iter().map(Box::as_ref);
-        tools.filter(|tool| self.model.takes_memory() || !MEMORY_TOOLS.contains(&tool.spec().name.as_str()))
+        let tools = tools.filter(|tool| tool.spec().name != "find_tools" || !self.mcp.all.is_empty());
+        tools.filter(|tool| self.model.takes_memory() || tool.spec().name != "recall")
     }
 
     pub(super) fn tool(&self, name: &str) -> Option<&dyn Tool> {
@@ -47,24 +52,31 @@ impl Agent {
         let together =
             |a: &ToolCall, b: &ToolCall| reads(a) && reads(b) || [a, b].iter().all(|call| call.name == "delegate_task");
         for group in calls.chunk_by(together).flat_map(|group| group.chunks(MAX_PARALLEL)) {
+            let changes = (!reads(&group[0])).then(|| Changes::watch(&self.desk, group));
             let mut scope = Scope { origin: self.origin(session), ask, turn, channel, allowed };
-            for (call, result) in group.iter().zip(self.perform(group, &tools, &mut scope)?) {
+            let mut results = self.perform(group, &tools, &mut scope)?;
+            if let (Ok(text), "save_skill") = (&mut results[0], &*group[0].name) {
+                *text = self.wish(session, SaveSkill::deserialize(&group[0].arguments)?, &mut scope)?;
+            }
+            turn.changed.extend(changes.into_iter().flat_map(|changes| changes.since(&self.desk)));
+            for (call, result) in group.iter().zip(results) {
                 let step = self.step(call, result, ask, turn);
-                self.store.append(session, Message::result(call, step.outcome, &step.result))?;
+                let remarks = Review { agent: self, session, ask, turn }.of_call(&step)?;
+                let text = remarks.iter().fold(step.result.clone(), |text, remark| text + REMARK + remark);
+                self.store.append(session, Message::result(call, step.outcome, text))?;
+                turn.steps.push(step.clone());
                 channel.show(Event::CallEnded(step));
             }
         }
         Ok(())
     }
 
-    /// Adds a call to the turn's.
+    /// Records a call, and gives it as the model is to see it.
     pub(super) fn step(&self, call: &ToolCall, result: Result<String, Failure>, ask: &Ask, turn: &mut Turn) -> Step {
         turn.tape.add(call, &result);
         let (outcome, text) =
             result.map_or_else(|(outcome, cause)| (outcome, format!("Error: {cause}")), |text| (Outcome::Ok, text));
-        let step = Step { call: call.clone(), outcome, result: self.desk.shorten(text, &ask.text) };
-        turn.steps.push(step.clone());
-        step
+        Step { call: call.clone(), outcome, result: self.desk.shorten(text, &ask.text) }
     }
 
     /// Runs calls side by side, and then does the part of each that needs the model or the user.
@@ -91,6 +103,7 @@ impl Agent {
                     scope.turn.spent.extend(self.count_spending()?);
                 }
                 "clarify" => *result = self.clarify(&call.arguments, scope).map_err(failed),
+                "find_tools" => *result = self.find_tools(&call.arguments, scope).map_err(failed),
                 "skill" => *result = self.use_skill(serde_json::from_value(call.arguments.clone())?, scope)?,
                 "delegate_task" => delegated.push((serde_json::from_value(call.arguments.clone())?, result)),
                 _ => {}
@@ -101,6 +114,15 @@ impl Agent {
             places.into_iter().zip(self.delegate(&tasks, scope)?).for_each(|(place, report)| *place = report);
         }
         Ok(results)
+    }
+
+    fn find_tools(&self, arguments: &Value, scope: &mut Scope) -> Result<String> {
+        let all = remote::all(self, &scope.ask.cancel, &mut |event| scope.channel.show(event));
+        let mut found = remote::nearest(self, all, &FindTools::deserialize(arguments)?.query)?;
+        let lines: Vec<_> = found.iter().map(|tool| remote::line(self, tool)).collect();
+        found.retain(|tool| scope.turn.remote.iter().all(|own| own.spec().name != tool.spec().name));
+        scope.turn.remote.extend(found);
+        Ok(if lines.is_empty() { "There are no more tools.".into() } else { lines.join("\n") })
     }
 
     fn clarify(&self, arguments: &Value, scope: &mut Scope) -> Result<String> {

@@ -10,17 +10,26 @@ use super::calls::Scope;
 use super::gate::Failure;
 use super::{Agent, Ask, Standing, Stop, Turn, describe};
 use crate::config;
-use crate::protocol::{
-    Channel, Consent, Effect, Event, Message, Offer, Outcome, Proposal, Request, Risk, ToolCall, Usage,
-};
-use crate::search::words;
+use crate::protocol::{Channel, Consent, Effect, Event, Message, Offer, Outcome, Proposal, Request, Risk, Usage};
 use crate::store::Session;
-use crate::text::{one_line, random_id};
+use crate::text::one_line;
 use crate::tools::Delegate;
 
 const AT_ONCE: usize = 3;
 /// What no sub-agent has: it cannot delegate, ask the user or touch memory.
-const WITHHELD: [&str; 7] = ["delegate_task", "clarify", "skill", "memory", "recall", "todo", "process"];
+const WITHHELD: [&str; 11] = [
+    "delegate_task",
+    "clarify",
+    "skill",
+    "save_skill",
+    "list_skills",
+    "write_skill",
+    "patch_skill",
+    "memory",
+    "recall",
+    "todo",
+    "process",
+];
 
 /// What a sub-agent sends to the thread that has the user.
 enum Relayed {
@@ -49,29 +58,6 @@ impl Channel for Relay {
     }
 }
 
-/// The calls for a request that opens by asking for sub-agents. Each line or part between semicolons is a task.
-/// What stands between that word and the colon may say what they are about, so each gets it as context.
-pub fn asked_for(request: &str) -> Option<Vec<ToolCall>> {
-    if !words::opens_with(request, words::list("delegating")) {
-        return None;
-    }
-    let opening = regex::Regex::new(
-        r"(?is)^(?:[^:\n]{0,60}?\b(?:delegate|sub-?\s?agents?)\b(?<about>[^:\n]{0,40})(?::\s|\n)|[^:\n]{0,30}?\bsub-?\s?agents?,? (?:to )?|delegate )(?<tasks>.+)",
-    );
-    let found = opening.ok()?.captures(request)?;
-    let about = found.name("about").map_or("", |about| about.as_str().trim());
-    let call = |goal: &str| ToolCall {
-        id: random_id(9),
-        name: "delegate_task".into(),
-        arguments: if about.is_empty() { json!({ "goal": goal }) } else { json!({ "goal": goal, "context": about }) },
-    };
-    let goals = found["tasks"]
-        .split(['\n', ';'])
-        .map(|goal| goal.trim().trim_start_matches(['-', '*', ' ']))
-        .filter(|goal| !goal.is_empty());
-    Some(goals.map(call).collect::<Vec<_>>()).filter(|calls| !calls.is_empty())
-}
-
 impl Agent {
     fn helper(&self, task: &Delegate, scope: &Scope) -> Result<Self> {
         let remote = scope.turn.remote.iter().map(|tool| crate::protocol::Tool::spec(tool.as_ref()));
@@ -80,6 +66,7 @@ impl Agent {
         if let Some(name) = task.tools.iter().flatten().find(|name| !own.contains(name)) {
             anyhow::bail!("a sub-agent cannot have {name}; choose from {}", own.join(", "));
         }
+        task.files.iter().try_for_each(|name| self.desk.locate(name).map(drop))?;
         let settings = config::Tools { allow: Some(task.tools.clone().unwrap_or(own)), ..self.tool_settings.clone() };
         let mut helper = self.another(
             self.desk.clone(),
@@ -136,7 +123,7 @@ impl Agent {
                     waiting.len(),
                     at,
                     helper,
-                    Ask { text, cancel: scope.ask.cancel.clone(), ..Ask::default() },
+                    Ask { text, files: task.files.clone(), cancel: scope.ask.cancel.clone(), ..Ask::default() },
                     schema,
                 ));
             }

@@ -3,57 +3,25 @@
 use anyhow::{Result, bail, ensure};
 use serde_json::json;
 
-use super::steps::SkillRun;
-use super::tape::Tape;
+use super::calls::Scope;
 use super::{Agent, Ask, Stop, Turn, last_request, watch};
 use crate::config::ApprovalMode;
 use crate::policy::{Case, Verdict};
 use crate::protocol::{Cancel, Channel, Effect, Event, Message, Model, Offer, Outcome, Request, ToolCall};
-use crate::search::{terms, words};
+use crate::search::lexicon;
 use crate::skills::{Draft, Report, Shelf, Skill, gist, shape};
 use crate::store::{Episode, KeptFiles, Session, SkillState, Use};
 use crate::text::{count, head, one_line};
+use crate::tools::SaveSkill;
 
 const MANY_CALLS: usize = 5;
+/// The model's share for "correction" from which a request finds fault with the turn before.
+const CORRECTS: f32 = 0.6;
 const NAME_WORDS: usize = 4;
 /// The score from which a skill with the same inputs and mostly the same tools is taken to be for the same job.
 const NEAR_DUPLICATE: f32 = 0.55;
 /// A single call to one of these is know-how. A single call to any other is no more than the tool.
 const OPEN_ENDED: [&str; 4] = ["terminal", "python", "http_get", "mcp_"];
-
-/// "Save that as a skill".
-#[derive(Clone, Debug, Default)]
-pub struct Wish {
-    name: Option<String>,
-    /// Whether it is of all that the session has done.
-    is_of_all: bool,
-}
-
-/// A request without the wish that it ends on, and that wish.
-pub fn wish(request: &str) -> Option<(&str, Wish)> {
-    let joints = regex::Regex::new(r"(?i)[.!,;]\s+(?:and\s+)?(?:then\s+)?|\s+(?:and then|and|then)\s+").ok()?;
-    let cuts = joints.find_iter(request).map(|joint| (joint.start(), joint.end()));
-    let is_wish = |(_, at): &(usize, usize)| {
-        let rest = &request[*at..];
-        rest.len() < 160
-            && !rest.contains('\n')
-            && words::opens_with(rest, words::list("saving"))
-            && words::says(rest, "as_skill")
-    };
-    let (end, at) = [(0, 0)].into_iter().chain(cuts).filter(is_wish).last()?;
-    let name =
-        words::around(&request[at..], "naming").pop().map(|(_, after)| words::bare(after.trim()).replace(' ', "_"));
-    let before = if terms(&request[..end]).len() < 2 && !request[..end].split(' ').any(words::is_path) {
-        ""
-    } else {
-        &request[..end]
-    };
-    Some((before, Wish { name, is_of_all: words::says(&request[at..], "all_steps") }))
-}
-
-fn is_correction(request: &str) -> bool {
-    words::after_opening(request, words::list("correcting")).is_some() || words::ends_with(request, "correcting")
-}
 
 impl Agent {
     pub(super) fn learns(&self) -> bool {
@@ -73,13 +41,18 @@ impl Agent {
         else {
             return Ok(());
         };
-        let keep = |tape: &mut Tape, run: Option<&SkillRun>, text: String, answer: &str, succeeded| {
+        let keep = |turn: &mut Turn, text: String, succeeded| {
+            let (tape, run, answer) = (&mut turn.tape, turn.skill.as_ref(), &turn.answer);
             let files = tape.finish(&self.desk);
             let episode = Episode {
                 session: session.id.clone(),
                 workspace: self.desk.workspace.root().display().to_string(),
                 request: text,
-                calls: tape.calls.drain(..).filter(|taped| taped.call.name != "skill").collect(),
+                calls: tape
+                    .calls
+                    .drain(..)
+                    .filter(|taped| !["skill", "save_skill"].contains(&&*taped.call.name))
+                    .collect(),
                 answer: answer.to_owned(),
                 succeeded,
                 unkept: tape
@@ -95,17 +68,17 @@ impl Agent {
         let asked_before = session.messages.iter().rev().filter(|message| message.is_request()).nth(1);
         let faulted =
             self.store.episodes()?.into_iter().find(|episode| episode.session == session.id).filter(|episode| {
-                is_correction(&ask.text)
-                    && asked_before
-                        .is_some_and(|before| episode.request.ends_with(before.content.trim_end_matches('.')))
+                asked_before.is_some_and(|before| episode.request.ends_with(before.content.trim_end_matches('.')))
             });
-        if let Some(episode) = faulted {
+        let is_faulted = |episode: &Episode| {
+            let values = json!({ "before": one_line(&episode.request, 200), "request": one_line(&ask.text, 200) });
+            let share = self.aside(&ask.cancel).judge("corrects.j2", values, ["correction", "continuation"], &mut drop);
+            share.is_ok_and(|share| share >= CORRECTS)
+        };
+        if let Some(episode) = faulted.filter(|episode| turn.wish.is_none() && is_faulted(episode)) {
             self.store.fault_episode(episode.id)?;
             episode.skill.iter().try_for_each(|(name, _)| self.store.rate(name, 1).map(drop))?;
             (text, turn.corrects) = (format!("{}. {text}", episode.request.trim_end_matches('.')), true);
-        }
-        if let Some((run, tape)) = &mut turn.set_aside {
-            keep(tape, Some(run), text.clone(), "", false)?;
         }
         let ended_well = turn.steps.last().is_some_and(|last| last.outcome == Outcome::Ok) && !turn.is_partial;
         let is_refused = turn.steps.iter().any(|step| [Outcome::Blocked, Outcome::Held].contains(&step.outcome));
@@ -119,7 +92,7 @@ impl Agent {
             && !is_refused
             && !watch::failures(&turn.steps, &self.tools).any(is_left);
         if !is_refused || turn.skill.is_none() {
-            keep(&mut turn.tape, turn.skill.as_ref(), text, &turn.answer, succeeded)?;
+            keep(turn, text, succeeded)?;
         }
         Ok(())
     }
@@ -134,17 +107,14 @@ impl Agent {
             () if episode.calls.len() >= MANY_CALLS => Some("a task of many calls"),
             () if !is_know_how => None,
             () if turn.corrects => Some("your correction"),
-            () if turn.set_aside.is_some() || episode.calls.iter().any(|taped| taped.result.is_err()) => {
-                Some("a recovery from an error")
-            }
+            () if episode.calls.iter().any(|taped| taped.result.is_err()) => Some("a recovery from an error"),
             () => (steps.len() > 1 && self.alike(&episode.request)?.len() > 1).then_some("a repeated routine"),
         })
     }
 
     /// Follows a turn up, once its answer is out: with a new skill, or a change to one that has failed.
     pub fn learn(&self, session: &Session, turn: &Turn, cancel: &Cancel, channel: &mut dyn Channel) -> Result<()> {
-        let mut runs = turn.skill.iter().chain(turn.set_aside.iter().map(|(run, _)| run));
-        let demoted = runs.find(|run| run.is_demoted).map(|run| &run.name);
+        let demoted = turn.skill.as_ref().filter(|run| run.is_demoted).map(|run| &run.name);
         if let Some(name) = demoted {
             channel.show(Event::Notice(format!(
                 "The skill {name} keeps failing, so it is a draft again, and no request is routed to it."
@@ -153,7 +123,7 @@ impl Agent {
         let latest =
             if self.learns() && !turn.steps.is_empty() { self.store.episodes()?.into_iter().next() } else { None };
         let note = match (latest.filter(|episode| episode.session == session.id), &turn.wish) {
-            (_, Some(wish)) => Some(self.grant(session, wish, cancel, channel)?),
+            (_, Some((wish, false))) => Some(self.grant(session, wish, false, cancel, channel)?),
             (Some(episode), None) if let Some(occasion) = self.occasion(&episode, turn)? => {
                 self.make_skill(session, &episode, occasion, None, cancel, channel)?.ok()
             }
@@ -169,11 +139,24 @@ impl Agent {
         Ok(())
     }
 
+    /// The `save_skill` tool. What this very turn does is saved once it has ended.
+    pub(super) fn wish(&self, session: &Session, wish: SaveSkill, scope: &mut Scope) -> Result<String> {
+        let is_of_earlier = scope.turn.steps.iter().all(|step| step.call.name == "save_skill");
+        scope.turn.wish = Some((wish.clone(), is_of_earlier));
+        if !is_of_earlier {
+            return self.prompts.phrase("saved_later", json!({}));
+        }
+        // Having read nothing in this turn, the model can have the wish only from the user.
+        let is_users = session.messages.iter().rfind(|own| own.is_request()).is_some_and(|own| own.files.is_empty());
+        self.grant(session, &wish, is_users, &scope.ask.cancel, scope.channel)
+    }
+
     /// Makes a skill of what has just been done, and gives what to say of that.
-    pub(super) fn grant(
+    fn grant(
         &self,
         session: &Session,
-        wish: &Wish,
+        wish: &SaveSkill,
+        is_users: bool,
         cancel: &Cancel,
         channel: &mut dyn Channel,
     ) -> Result<String> {
@@ -196,13 +179,14 @@ impl Agent {
         let (mut files, is_step) = (self.store.episode_files(episode.id)?, shape(&episode).len() == 1);
         let count = episode.calls.len();
         episodes.retain(|earlier| earlier.session == episode.session && earlier.id < episode.id);
-        for earlier in episodes
+        for (earlier, requests) in episodes
             .iter()
             .take_while(|earlier| earlier.succeeded && earlier.skill.is_none() && earlier.unkept.is_none())
+            .zip(2..)
         {
             let before = self.store.episode_files(earlier.id)?;
             let feeds = before.iter().any(|(name, kept)| kept.before != kept.after && files.contains_key(name));
-            if !(wish.is_of_all || is_step && feeds) || episode.request.starts_with(&earlier.request) {
+            if !(wish.requests >= Some(requests) || is_step && feeds) || episode.request.starts_with(&earlier.request) {
                 break;
             }
             episode.request = format!("{}. {}", earlier.request.trim_end_matches('.'), episode.request);
@@ -215,7 +199,7 @@ impl Agent {
             self.store.add_episode(&episode, session.messages[at].id, &files)?;
             episode = self.store.episodes()?.into_iter().next().unwrap_or(episode);
         }
-        let made = self.make_skill(session, &episode, "your request", Some(wish), cancel, channel)?;
+        let made = self.make_skill(session, &episode, "your request", Some((wish, is_users)), cancel, channel)?;
         Ok(made.unwrap_or_else(|cause| format!("No skill was saved: {cause}.")))
     }
 
@@ -247,7 +231,7 @@ impl Agent {
             bail!("the model gave it no name")
         };
         let name: Vec<_> =
-            name.split_whitespace().filter(|word| !words::listed("common", word)).take(NAME_WORDS).collect();
+            name.split_whitespace().filter(|word| !lexicon::is_stop_word(word)).take(NAME_WORDS).collect();
         Ok((
             Some(name.join("_")).filter(|name| !name.is_empty()).unwrap_or("routine".into()),
             description.trim().to_owned(),
@@ -271,10 +255,7 @@ impl Agent {
                 2 * shared > draft.steps.len().max(program.steps.len()) && inputs == draft.input.len()
             })
         };
-        let best = self.skills.scores(
-            own().filter(is_akin).filter(|skill| !skill.differs_from(&episode.request, false)),
-            &episode.request,
-        )?;
+        let best = self.skills.scores(own().filter(is_akin), &episode.request)?;
         Ok(best.first().filter(|best| best.score >= NEAR_DUPLICATE).map(|best| best.skill))
     }
 
@@ -284,7 +265,7 @@ impl Agent {
         session: &Session,
         episode: &Episode,
         occasion: &str,
-        wish: Option<&Wish>,
+        wish: Option<(&SaveSkill, bool)>,
         cancel: &Cancel,
         channel: &mut dyn Channel,
     ) -> Result<Result<String, String>> {
@@ -293,7 +274,8 @@ impl Agent {
             Ok(draft) => draft,
             Err(cause) => return Ok(Err(format!("{cause:#}"))),
         };
-        let (shelf, wanted) = (self.skills.shelf()?, wish.and_then(|wish| wish.name.as_deref()));
+        let named = wish.and_then(|wish| wish.0.name.as_ref()).map(|name| name.trim().replace(' ', "_"));
+        let (shelf, wanted) = (self.skills.shelf()?, named.as_deref().filter(|name| !name.is_empty()));
         let twin = match wanted {
             Some(name) => shelf.get(name).filter(|skill| skill.program().is_ok()),
             None => self.twin(&shelf, episode, &draft)?,
@@ -356,7 +338,7 @@ impl Agent {
         self.store.add_use(&name, &source)?;
         let what = if twin.is_some() && !is_same { "a change to the skill" } else { "the skill" };
         let drafted = format!("Drafted {what} {name}, with {}; its replay {report}.", count(draft.steps.len(), "step"));
-        Ok(Ok(format!("{drafted} {}", self.offer(&session.id, &skill, wish.is_some(), channel)?)))
+        Ok(Ok(format!("{drafted} {}", self.offer(&session.id, &skill, wish.is_some_and(|wish| wish.1), channel)?)))
     }
 
     fn was_offered(&self, skill: &Skill, draft: &Draft) -> Result<bool> {

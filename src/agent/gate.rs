@@ -9,9 +9,9 @@ use super::{Agent, Standing, last_request};
 use crate::net::authority;
 use crate::policy::{Case, Decision, Survey, Verdict};
 use crate::protocol::{Action, Channel, Effect, Event, Outcome, Permit, Risk, Role, Tool, ToolCall};
-use crate::search::words;
 use crate::store::{Audited, Session};
 use crate::text::one_line;
+use crate::text::tokens;
 use crate::undo::Checkpoint;
 
 pub(super) const MAX_PARALLEL: usize = 8;
@@ -34,6 +34,8 @@ pub struct Origin {
     pub is_skill: bool,
     /// The hosts that the user has written into that skill.
     pub hosts: Vec<String>,
+    /// The files that the model has been shown, or has written itself.
+    pub seen: Vec<String>,
 }
 
 struct Admitted<'a> {
@@ -50,8 +52,14 @@ impl Agent {
         let has_read = messages
             .iter()
             .any(|message| message.role == Role::Tool || !message.attached.is_empty() || !message.files.is_empty());
+        let calls = messages.iter().flat_map(|message| &message.calls);
+        let has_worked =
+            |call: &&ToolCall| messages.iter().any(|own| own.call_id == call.id && own.outcome == Some(Outcome::Ok));
+        let read = calls.filter(|call| ["read_file", "write_file"].contains(&&*call.name)).filter(has_worked);
+        let read = read.filter_map(|call| call.arguments["path"].as_str().map(String::from));
+        let seen = messages.iter().flat_map(|message| message.files.clone()).chain(read).collect();
         match &self.standing {
-            Standing::Helper(parent) => Origin { tainted: parent.tainted || has_read, ..parent.clone() },
+            Standing::Helper(parent) => Origin { seen, tainted: parent.tainted || has_read, ..parent.clone() },
             _ => Origin {
                 session: session.id.clone(),
                 request: last_request(messages).map_or(0, |at| messages[at].id),
@@ -61,6 +69,7 @@ impl Agent {
                     .map(|message| message.content.clone())
                     .collect(),
                 notes: session.notes.clone(),
+                seen,
                 tainted: has_read || self.desk.workspace.root().join("AGENTS.md").exists(),
                 ..Origin::default()
             },
@@ -108,10 +117,13 @@ impl Agent {
         if ask.cancel.is_set() || turn.waiting.is_some() {
             return refusal(Outcome::Blocked, "not_started", "");
         }
-        let tool = tools
-            .iter()
-            .find(|tool| tool.spec().name == call.name)
-            .with_context(|| format!("there is no tool {}", call.name));
+        if !self.model.takes_memory() && !origin.is_skill && super::history::shows_memory(call) {
+            return refusal(Outcome::Error, "not_shared", "");
+        }
+        let tool = tools.iter().find(|tool| tool.spec().name == call.name).with_context(|| {
+            let names: Vec<_> = tools.iter().map(|tool| tool.spec().name.as_str()).collect();
+            format!("there is no tool {}; there are {}", call.name, one_line(&names.join(", "), 1000))
+        });
         let action = tool.and_then(|tool| tool.plan(&call.arguments));
         if self.learns() {
             turn.tape.names(&self.desk, call);
@@ -124,6 +136,16 @@ impl Agent {
             Ok(action) => action,
             Err(error) => return Ok(Err((Outcome::Error, self.mask.sure(&format!("{error:#}"))))),
         };
+        let is_seen = |path: &std::path::PathBuf| {
+            origin.seen.iter().any(|name| self.desk.workspace.resolve(name).is_ok_and(|own| own == *path))
+        };
+        let is_blind = |effect: &Effect| matches!(effect, Effect::Write { path, before: Some(text), .. } if !text.trim().is_empty() && !is_seen(path));
+        if ["write_file", "export_table"].contains(&&*call.name)
+            && !origin.is_skill
+            && action.effects.iter().any(is_blind)
+        {
+            return refusal(Outcome::Error, "unread", "");
+        }
         let said = origin.said.iter().map(String::as_str).collect();
         let case =
             Case { session: &origin.session, tainted: origin.tainted, said, hosts: &origin.hosts, allowed: *allowed };
@@ -145,7 +167,7 @@ impl Agent {
             _ => None,
         });
         survey.access.named =
-            case.said.iter().flat_map(|text| words::addresses(text)).chain(written).filter_map(authority).collect();
+            case.said.iter().flat_map(|text| tokens::addresses(text)).chain(written).filter_map(authority).collect();
         let decision = self.desk.gate.judge(&survey, &action.effects, &case, *channel)?;
         self.record(&origin.session, call, &survey, &decision, *channel)?;
         match decision.verdict {

@@ -3,11 +3,9 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::errands::is_errand;
-use super::guide::Guide;
 use super::steps::SkillRun;
 use super::watch::describe;
-use super::{Agent, Ask, Opening, Turn};
+use super::{Agent, Ask, Ending, Turn, remote};
 use crate::protocol::{Channel, Message, Role, Tool, ToolCall};
 use crate::store::{Held, Session};
 use crate::text::{random_id, stamp};
@@ -19,12 +17,12 @@ fn skill_run(held: &Held) -> Option<SkillRun> {
 
 /// Whether going on from a held action is sure to take the model.
 pub fn needs_model(held: &Held) -> bool {
-    !skill_run(held).map_or(is_errand(&held.call), |run| run.is_direct)
+    skill_run(held).is_none_or(|run| !run.is_direct)
 }
 
 impl Agent {
     /// Queues the call that is waiting, if one is, and gives what the user is to be told of it.
-    pub(super) fn hold(&self, session: &Session, ask: &Ask, plan: Value, turn: &mut Turn) -> Result<Option<Value>> {
+    pub(super) fn hold(&self, session: &Session, ask: &Ask, turn: &mut Turn) -> Result<Option<Value>> {
         // A sub-agent leaves it to its parent.
         let waiting = if self.is_own() { turn.waiting.take() } else { turn.waiting.clone() };
         let Some((call, risk, details)) = waiting else { return Ok(None) };
@@ -44,40 +42,42 @@ impl Agent {
             details,
             mode: settings.mode,
             provider: ask.provider.clone().or(self.model.named.clone()),
-            plan: turn.skill.as_ref().filter(|run| run.output.is_none()).map_or(plan, |run| json!({ "skill": run })),
+            plan: turn
+                .skill
+                .as_ref()
+                .filter(|run| run.output.is_none())
+                .map_or(Value::Null, |run| json!({ "skill": run })),
         })?;
         turn.held = Some(id);
         Ok(Some(told))
     }
 
     /// Makes a held call. It is judged anew, so if it would now touch other files it is held again.
-    pub(super) fn carry_on<'a>(
-        &'a self,
+    pub(super) fn carry_on(
+        &self,
         session: &mut Session,
         held: &Held,
         ask: &Ask,
         turn: &mut Turn,
         channel: &mut dyn Channel,
-    ) -> Result<Opening<'a>> {
+    ) -> Result<Option<Ending>> {
         self.store.release(&held.id)?;
+        self.attend(session);
         let call = skill_run(held).map_or(ToolCall { id: random_id(9), ..held.call.clone() }, |run| run.call());
         self.store
             .append(session, Message::own(self.prompts.phrase("allowed", json!({ "request": held.request }))?))?;
         match skill_run(held) {
             Some(run) if run.is_direct => {
-                return self.run_direct(session, run, Some(&held.details), ask, turn, channel).map(Opening::Ended);
-            }
-            None if is_errand(&call) => {
-                return self.run_errand(session, call, Some(&held.details), ask, turn, channel).map(Opening::Ended);
+                return self.run_direct(session, run, Some(&held.details), ask, turn, channel).map(Some);
             }
             run => turn.skill = run,
         }
         if call.name.starts_with("mcp_") {
-            turn.remote = self.remote_tools(&ask.cancel, channel);
+            turn.remote = remote::all(self, &ask.cancel, &mut |event| channel.show(event));
             turn.remote.retain(|tool| tool.spec().name == call.name);
         }
         self.store.append(session, Message { calls: vec![call.clone()], ..Message::new(Role::Assistant, "") })?;
         self.run_calls(session, &[call], Some(&held.details), ask, turn, channel)?;
-        Ok(Opening::Guide(Guide::resume(self, &held.plan)))
+        Ok(None)
     }
 }

@@ -4,6 +4,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::Agent;
+use super::preamble::{self, Preamble};
 use crate::context::{self, Aside, Cancelled, Compressor, Draft};
 use crate::memory::MEMORY_TOOLS;
 use crate::protocol::{
@@ -21,37 +22,51 @@ pub fn last_request(messages: &[Message]) -> Option<usize> {
     messages.iter().rposition(Message::is_request)
 }
 
+/// Whether a call, or its result, may quote the notes or past conversations. Adding a note quotes only the user.
+pub fn shows_memory(call: &crate::protocol::ToolCall) -> bool {
+    MEMORY_TOOLS.contains(&&*call.name) && call.arguments["action"] != "add"
+}
+
 impl Agent {
     /// `request` with the preamble, the tools, and the session's context.
     pub(super) fn conversation(&self, session: &Session, request: Request) -> Result<Request> {
         let (mut context, is_shared) = (session.context(), self.model.takes_memory());
-        let notes =
-            if is_shared { session.notes.clone() } else { self.prompts.render("notes.j2", self.instructions()?)? };
-        let (mut messages, fixed) = self.preamble(&notes)?;
+        let notes = if is_shared {
+            session.notes.clone()
+        } else {
+            self.prompts.render("notes.j2", preamble::instructions(self)?)?
+        };
+        let Preamble { mut messages, fixed, mut tools, listed } = Preamble::of(self, &notes)?;
+        let (mut withheld, not_shared) =
+            (Vec::new(), format!("Error: {}", self.prompts.phrase("not_shared", json!({}))?));
         for message in context.iter_mut().filter(|_| !is_shared) {
             message.recalled.clear();
-            if message.role == Role::Tool && MEMORY_TOOLS.contains(&message.name.as_str()) {
+            if message.role == Role::Tool && withheld.contains(&message.call_id) && message.content != not_shared {
                 message.content = self.prompts.phrase("withheld", json!({}))?;
             }
-            message.calls.iter_mut().filter(|call| call.name == "memory").for_each(|call| call.arguments = json!({}));
+            for call in message.calls.iter_mut().filter(|call| shows_memory(call)) {
+                withheld.push(call.id.clone());
+                (call.name == "memory").then(|| call.arguments = json!({}));
+            }
         }
         messages.extend(context);
-        let (unlisted, id) = (request.tools.len(), self.is_own().then(|| session.id.clone()));
-        let tools = self.offered().map(|tool| tool.spec().clone()).chain(request.tools).collect();
+        tools.extend(request.tools);
+        let (unlisted, id) = (tools.len() - listed, self.is_own().then(|| session.id.clone()));
         let (think, began) = (self.budget.think.choice(), crate::text::day(&session.started_at));
         Ok(Request { messages, fixed, tools, unlisted, session: id, think, began, ..request })
     }
 
     /// What a session's prompt begins with.
     pub fn system_prompt(&self, session: &Session) -> Result<String> {
-        Ok(self.preamble(&session.notes)?.0.into_iter().next().unwrap_or_default().content)
+        Ok(Preamble::of(self, &session.notes)?.messages.into_iter().next().unwrap_or_default().content)
     }
 
     /// About how many tokens come before the conversation.
     pub fn fixed_tokens(&self, session: &Session) -> Result<usize> {
-        let specs = self.tools.iter().map(|tool| tool.spec()).filter(|_| !self.model.guided());
-        let schemas = specs.map(|spec| 20 + self.model.count(&format!("{} {}", spec.description, spec.schema)));
-        Ok(context::tokens(self.model.as_ref(), &self.preamble(&session.notes)?.0) + schemas.sum::<usize>())
+        let Preamble { messages, tools, listed, .. } = Preamble::of(self, &session.notes)?;
+        let schemas =
+            tools[..listed].iter().map(|spec| 20 + self.model.count(&format!("{} {}", spec.description, spec.schema)));
+        Ok(context::tokens(self.model.as_ref(), &messages) + schemas.sum::<usize>())
     }
 
     pub fn compressor(&self, session: &Session) -> Result<Compressor<'_>> {

@@ -1,15 +1,12 @@
 //! What memory gets from a turn, and the work that is done while the user types.
 
 use anyhow::Result;
-use serde_json::json;
 
-use super::{Agent, guide, last_request};
+use super::{Agent, last_request};
 use crate::context::Aside;
-use crate::memory::{FORGOTTEN, Fact, Forget, Present};
+use crate::memory::{Forget, Present};
 use crate::protocol::{Cancel, Event, Model, Request, Sink, Step};
-use crate::search::speech::Told;
 use crate::store::Session;
-use crate::text::one_line;
 
 /// How many of the user's latest messages can support a note.
 const SUPPORTING: usize = 10;
@@ -22,37 +19,14 @@ impl Agent {
         Aside { model: self.model.as_ref(), prompts: &self.prompts, cancel, shared: false }
     }
 
-    /// Stores what the latest message tells. If that fails, gives the note that the answer has to carry.
-    pub(super) fn listen(&self, session: &Session, told: &Told, cancel: &Cancel, sink: Sink) -> Result<Option<String>> {
-        let memory = &self.desk.memory;
-        let mut requests: Vec<_> =
-            session.messages.iter().rev().filter(|message| message.is_request()).take(SUPPORTING).cloned().collect();
+    /// Tells the `memory` and `todo` tools which turn is in hand.
+    pub(super) fn attend(&self, session: &Session) {
+        let requests = session.messages.iter().rev().filter(|message| message.is_request()).take(SUPPORTING);
+        let mut requests: Vec<_> = requests.cloned().collect();
         requests.reverse();
-        *memory.present() = Present { session: session.id.clone(), requests, forgetting: Vec::new() };
-        let (Some(source), workspace) = (session.messages.last(), self.desk.workspace.root().display().to_string())
-        else {
-            return Ok(None);
-        };
-        let learn = |text: &&str| {
-            anyhow::ensure!(memory.settings.enabled, "memory.enabled is false");
-            let fact = Fact { text, source, workspace: &workspace, time: "", noted: told.explicit };
-            let replaced = memory.learn(&fact, self.aside(cancel), sink)?;
-            if told.explicit || replaced.is_some() {
-                let replaced =
-                    replaced.map(|old| format!(" (in place of: {})", one_line(&old, 100))).unwrap_or_default();
-                sink(Event::Notice(format!("Remembered: {}{replaced}", one_line(text, 100))));
-            }
-            Ok(())
-        };
-        let learned = told
-            .facts
-            .iter()
-            .filter(|fact| (told.explicit || memory.settings.enabled) && !fact.contains(FORGOTTEN))
-            .try_for_each(learn);
-        learned
-            .err()
-            .map(|error| self.prompts.phrase("not_remembered", json!({ "cause": format!("{error:#}") })))
-            .transpose()
+        if self.is_own() {
+            *self.desk.memory.present() = Present { session: session.id.clone(), requests, forgetting: Vec::new() };
+        }
     }
 
     /// Erases the notes that the turn was allowed to forget. The turn goes with them, since it names them.
@@ -99,7 +73,7 @@ impl Agent {
     /// Notes what the session has told since the last reflection: if one is due, or at its end.
     pub fn reflect(&self, session: &mut Session, ends: bool, cancel: &Cancel, sink: Sink) -> Result<()> {
         let memory = &self.desk.memory;
-        if self.model.has_local() && (memory.is_reflection_due(session) || ends && memory.settings.enabled) {
+        if self.model.has_local() && (memory.is_reflection_due(session) || ends) {
             memory.reflect(session, self.aside(cancel), sink)?;
         }
         Ok(())
@@ -109,7 +83,6 @@ impl Agent {
     /// It gives way within one batch once `cancel` is set.
     pub fn idle(&self, session: &mut Session, cancel: &Cancel, sink: Sink) -> Result<()> {
         let memory = &self.desk.memory;
-        guide::warm(self, cancel)?;
         self.model.warm(self.conversation(session, Request { cancel: cancel.clone(), ..Request::default() })?)?;
         self.reflect(session, false, cancel, sink)?;
         memory.index(usize::MAX, cancel, sink)?;
@@ -117,6 +90,6 @@ impl Agent {
         for job in jobs.take(JOBS_A_PAUSE).take_while(|_| memory.settings.enabled && !cancel.is_set()) {
             memory.work(&job, self.aside(cancel), sink)?;
         }
-        guide::warm(self, cancel)
+        Ok(())
     }
 }

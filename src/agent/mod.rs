@@ -1,15 +1,13 @@
 //! The one loop: ask the model, run its calls, and go round until it answers.
 
+mod briefing;
 mod calls;
 mod checks;
 mod delegation;
-mod errands;
 mod evolution;
 mod gate;
-mod guide;
 mod held;
 mod history;
-mod leads;
 mod learning;
 mod opening;
 mod preamble;
@@ -25,7 +23,6 @@ mod tests;
 mod variants;
 mod watch;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -38,15 +35,16 @@ use crate::mcp::{Remote, Servers};
 use crate::memory::Sweeper;
 use crate::prompt::Prompts;
 use crate::protocol::{
-    Cancel, Channel, Citation, Event, Finish, Message, Request, Risk, Role, Spending, Step, Tool, ToolCall, Usage,
+    Cancel, Channel, Citation, Event, Finish, Message, Offer, Outcome, Request, Risk, Role, Spending, Step, Tool,
+    ToolCall, Usage,
 };
 use crate::router::{Loader, Router};
 use crate::secrets::Mask;
 use crate::skills::{Skill, Skills};
 use crate::store::{Held, Session, Store};
-use crate::tools::Desk;
+use crate::tools::{Desk, SaveSkill};
 use crate::undo::Checkpoints;
-use guide::Guide;
+use checks::Review;
 use steps::SkillRun;
 use tape::Tape;
 
@@ -56,6 +54,9 @@ pub use history::last_request;
 pub use research::Finding;
 pub use standing::Standing;
 pub use watch::describe;
+
+/// After a repeated call, the likeliest tokens would make it once more.
+const UNSTUCK_TEMPERATURE: f32 = 0.7;
 
 pub struct Agent {
     pub model: Box<Router>,
@@ -67,12 +68,12 @@ pub struct Agent {
     /// The model that writes summaries, if it is another.
     pub summariser: Option<Loader>,
     pub budget: config::Agent,
+    /// Whether the user has set one, which then holds for every answer.
+    pub has_temperature: bool,
     /// For a command.
     pub timeout: Duration,
     pub checkpoints: Checkpoints,
     pub mask: Mask,
-    /// Where SOUL.md is.
-    pub profile: PathBuf,
     /// What `tools` was made from.
     pub tool_settings: config::Tools,
     pub skills: Skills,
@@ -87,6 +88,8 @@ pub struct Agent {
 pub struct Ask {
     pub text: String,
     pub piped: Option<String>,
+    /// The files that are handed over with it.
+    pub files: Vec<String>,
     pub temperature: Option<f32>,
     pub cancel: Cancel,
     /// The provider that the user wants for this turn.
@@ -95,7 +98,7 @@ pub struct Ask {
     pub allowed: Option<Held>,
     /// The skill that the user has named. `text` is then its input.
     pub skill: Option<String>,
-    /// In a rehearsal, the instructions that are tried.
+    /// The instructions that are to be followed.
     pub following: Option<Box<Skill>>,
     /// Whether the session's last request is to be answered again. `text` is then unused.
     pub retries: bool,
@@ -122,8 +125,6 @@ pub struct Turn {
     pub has_failures: bool,
     /// Of each request on the conversation.
     pub usage: Vec<Usage>,
-    /// Why something that the user told was not saved.
-    pub unsaved: Option<String>,
     /// The call that has to be held, with its risk and details.
     pub waiting: Option<(ToolCall, Risk, Vec<String>)>,
     /// Its id in the queue.
@@ -134,19 +135,23 @@ pub struct Turn {
     pub skill: Option<SkillRun>,
     /// The skill whose instructions it has followed.
     pub followed: Option<String>,
-    /// A run that failed before it had changed anything, after which the turn went on without the skill.
-    set_aside: Option<(SkillRun, Tape)>,
+    /// The files that its calls have changed, each with whether that broke it.
+    changed: Vec<(String, bool)>,
     /// The servers' tools that it may call.
     remote: Vec<Arc<Remote>>,
     tape: Tape,
-    /// That it is to be saved as a skill.
-    wish: Option<evolution::Wish>,
+    /// The local model's shares for what the request takes, once a check has asked.
+    needs: std::cell::OnceCell<Vec<f32>>,
+    /// That a skill is to be saved, and whether that has been seen to.
+    wish: Option<(SaveSkill, bool)>,
     /// Whether the request finds fault with the turn before.
     corrects: bool,
     /// Whether a part of the request was not carried out.
     is_partial: bool,
     /// Whether it has ended on an answer, if only one that was cut short.
     has_answer: bool,
+    /// Whether its last message is stored.
+    pub has_ended: bool,
 }
 
 impl Turn {
@@ -168,21 +173,24 @@ impl Ending {
     }
 }
 
-/// How a turn has begun.
-enum Opening<'a> {
-    Guide(Guide<'a>),
-    /// Code has done all of it.
-    Ended(Ending),
+/// The names that `agent.without` takes.
+pub fn helps() -> Vec<&'static str> {
+    briefing::names().chain(["examples"]).chain(checks::names()).collect()
 }
 
 impl Agent {
+    /// Whether a context provider or a check is on.
+    fn has_help(&self, name: &str) -> bool {
+        !self.budget.without.iter().any(|off| off == name)
+    }
+
     /// Every message is committed before the next thing happens, and the turn always ends on an answer.
     pub fn turn(&self, session: &mut Session, ask: &Ask, channel: &mut dyn Channel) -> Turn {
         if ask.retries {
             return self.retry(session, ask, channel).unwrap_or_else(Turn::failed);
         }
         let mut turn = Turn::default();
-        let ask = &self.understood(ask, &mut turn);
+        let ask = &self.understood(ask);
         let ending = self.work(session, ask, &mut turn, channel);
         if let Err(error) = ending.and_then(|ending| self.close(session, ask, ending, &mut turn, channel)) {
             // The first error is the one to report, and the next turn mends what this cannot.
@@ -200,12 +208,8 @@ impl Agent {
 
     fn work(&self, session: &mut Session, ask: &Ask, turn: &mut Turn, channel: &mut dyn Channel) -> Result<Ending> {
         self.mend(session)?;
-        let mut guide = match self.begin(session, ask, turn, channel)? {
-            Opening::Guide(guide) => guide,
-            Opening::Ended(ending) => return Ok(ending),
-        };
-        if let Some(answer) = guide.answer()? {
-            return Ok(Ending::by_code(Stop::Done, vec![answer]));
+        if let Some(ending) = self.begin(session, ask, turn, channel)? {
+            return Ok(ending);
         }
         let mut tokens_left = self.budget.max_tokens;
         let stopped = |message: Message, stop, phrase: &str, values: Value| {
@@ -216,23 +220,30 @@ impl Agent {
             })
         };
         let silence = || Message::new(Role::Assistant, "");
-        let (mut handed_back, mut owes_a_call) = (0, false);
+        let (mut handed_back, mut owes_a_call) = (Vec::new(), false);
         for step in 0..=self.budget.max_steps {
-            if let Some(values) = self.hold(session, ask, guide.plan(), turn)? {
+            if let Some(values) = self.hold(session, ask, turn)? {
                 return stopped(silence(), Stop::Held, "stopped_held", values);
             }
             if step == self.budget.max_steps {
                 break;
             }
-            let mut offer = guide.offer(&turn.steps)?;
-            // A model that writes several calls at once makes up what the later ones need from the earlier.
-            offer.one_call = true;
-            offer.must_call |= std::mem::take(&mut owes_a_call);
+            let is_stuck = turn.steps.split_last().is_some_and(|(last, earlier)| checks::is_repeat(earlier, last));
+            let has_read = !turn.steps.is_empty() || Review { agent: self, session, ask, turn }.has_sources();
+            let copies = has_read && !self.has_temperature;
             let request = Request {
-                offer,
-                tools: turn.remote.iter().filter(|_| !self.is_guided()).map(|tool| tool.spec().clone()).collect(),
+                // A model that writes several calls at once makes up what the later ones need from the earlier.
+                offer: Offer {
+                    one_call: true,
+                    copies,
+                    must_call: std::mem::take(&mut owes_a_call),
+                    ..Offer::default()
+                },
+                tools: turn.remote.iter().map(|tool| tool.spec().clone()).collect(),
                 max_tokens: tokens_left,
-                temperature: ask.temperature,
+                temperature: ask
+                    .temperature
+                    .or((is_stuck && self.model.provider().is_none()).then_some(UNSTUCK_TEMPERATURE)),
                 cancel: ask.cancel.clone(),
                 ..Request::default()
             };
@@ -254,19 +265,31 @@ impl Agent {
                 }
                 _ if reply.message.calls.is_empty() && !reply.broken_call => {
                     let sink = &mut |event| channel.show(event);
-                    owes_a_call = self.is_undone(ask, &reply.message.content, &turn.steps, sink)?;
-                    if owes_a_call && handed_back < checks::HANDED_BACK {
-                        handed_back += 1;
-                        sink(Event::Notice("No call has done that, so the model is asked to make one.".into()));
-                        self.store.append(session, reply.message)?;
-                        self.store.append(session, Message::own(self.prompts.phrase("make_the_call", json!({}))?))?;
+                    let objection =
+                        Review { agent: self, session, ask, turn }.of_answer(&reply.message.content, sink)?;
+                    let may_retry = |own: &&checks::Objection| {
+                        handed_back.len() < checks::HANDED_BACK && (own.wants_call || !handed_back.contains(&own.check))
+                    };
+                    if let Some(objection) = objection.as_ref().filter(may_retry) {
+                        handed_back.push(objection.check);
+                        owes_a_call = objection.wants_call;
+                        sink(Event::Notice(format!("{} The model is asked again.", objection.for_user).trim().into()));
+                        // With its false claim in view, a model defends it.
+                        (!owes_a_call).then(|| self.store.append(session, reply.message)).transpose()?;
+                        self.store.append(session, Message::own(&objection.for_model))?;
                         continue;
                     }
-                    turn.is_partial = guide.is_partial() || owes_a_call;
-                    let mut notes = guide.notes(&reply.message.content, &turn.steps)?;
-                    notes.extend(owes_a_call.then(|| self.prompts.phrase("still_undone", json!({}))).transpose()?);
-                    let (citations, stray) = self.cite(&ask.text, &reply.message.content, &self.desk.quoted())?;
-                    notes.extend(stray);
+                    turn.is_partial = objection.as_ref().is_some_and(|objection| objection.wants_call);
+                    let (citations, names) =
+                        crate::library::cite(&ask.text, &reply.message.content, &self.desk.quoted());
+                    let stray =
+                        (!names.is_empty()).then(|| self.prompts.phrase("unsourced_left", json!({ "words": names })));
+                    let notes = objection
+                        .map(|own| own.for_user)
+                        .filter(|text| !text.is_empty())
+                        .into_iter()
+                        .chain(stray.transpose()?)
+                        .collect();
                     return Ok(Ending { message: Message { citations, ..reply.message }, stop: Stop::Done, notes });
                 }
                 _ => {}
@@ -305,7 +328,15 @@ impl Agent {
         let steps = if turn.skill.as_ref().is_some_and(|run| run.is_direct) { &[] } else { &turn.steps[..] };
         let failures = watch::failures(steps, &self.tools).map(failed).collect::<Result<Vec<_>>>()?;
         turn.has_failures = !failures.is_empty();
-        for note in failures.into_iter().chain(notes).chain(turn.unsaved.clone()) {
+        // When a job is due, and what became of a skill, is not left to the model's wording.
+        let is_told = |step: &&Step| {
+            step.outcome == Outcome::Ok
+                && (step.call.name == "schedule" && step.call.arguments["when"].is_string()
+                    || step.call.name == "save_skill")
+        };
+        let told =
+            steps.iter().filter(is_told).map(|step| step.result.clone()).filter(|text| !message.content.contains(text));
+        for note in told.collect::<Vec<_>>().into_iter().chain(failures).chain(notes) {
             let added = if message.content.is_empty() { note } else { format!("\n\n{note}") };
             message.content += &added;
             channel.show(Event::Text(added));
@@ -313,7 +344,7 @@ impl Agent {
         message.citations.iter().for_each(|citation| channel.show(Event::Cited(citation.clone())));
         (turn.answer, turn.citations, turn.stop) = (message.content.clone(), message.citations.clone(), stop);
         self.store.append(session, message)?;
-        turn.has_answer = has_answer;
+        (turn.has_answer, turn.has_ended) = (has_answer, true);
         // The answer is safe by now, so this is no failure of the turn.
         if let Err(error) = self.look_back(session, &turn.steps).and_then(|()| self.keep_episode(session, ask, turn)) {
             channel.show(Event::Notice(format!("Memory could not take note of this turn: {error:#}")));

@@ -1,45 +1,37 @@
-//! How a turn begins: with a skill, a held action, or the user's message and what code attaches to it.
+//! How a turn begins: with a held action, a skill that the user has named, or the user's message.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use serde_json::{Value, json};
 
-use super::guide::{self, Guide};
-use super::leads::Lead;
-use super::{Agent, Ask, Ending, Opening, Standing, Stop, Turn, evolution, needs_model};
-use crate::protocol::{Channel, Event, Message, Role};
+use super::calls::Scope;
+use super::steps::SkillRun;
+use super::{Agent, Ask, Ending, Standing, Stop, Turn, briefing, needs_model};
+use crate::protocol::{Channel, Event, Message, Outcome, Role, parameters};
+use crate::skills::{self, Skill};
 use crate::store::Session;
 
 impl Agent {
-    /// A request that opens with `/name` names a skill, and one may end by asking to be saved as a skill.
-    pub(super) fn understood(&self, ask: &Ask, turn: &mut Turn) -> Ask {
+    /// A request that opens with `/name` names a skill.
+    pub(super) fn understood(&self, ask: &Ask) -> Ask {
         let (first, rest) = ask.text.split_once(char::is_whitespace).unwrap_or((&ask.text, ""));
         let is_open = self.is_own() && ask.skill.is_none() && ask.allowed.is_none();
-        match first.strip_prefix('/').filter(|name| self.skills.has(name)) {
-            _ if !is_open => ask.clone(),
+        match first.strip_prefix('/').filter(|name| is_open && self.skills.has(name)) {
             Some(name) => Ask { skill: Some(name.to_owned()), text: rest.trim().to_owned(), ..ask.clone() },
-            None => match evolution::wish(&ask.text) {
-                Some((task, wish)) if !task.is_empty() => {
-                    turn.wish = Some(wish);
-                    Ask { text: task.to_owned(), ..ask.clone() }
-                }
-                _ => ask.clone(),
-            },
+            None => ask.clone(),
         }
     }
 
-    pub(super) fn begin<'a>(
-        &'a self,
+    /// Gives the turn's end, if that takes no reply from the model.
+    pub(super) fn begin(
+        &self,
         session: &mut Session,
-        ask: &'a Ask,
+        ask: &Ask,
         turn: &mut Turn,
         channel: &mut dyn Channel,
-    ) -> Result<Opening<'a>> {
+    ) -> Result<Option<Ending>> {
         if !matches!(self.standing, Standing::Helper(_)) {
             self.desk.gate.begin_turn()?;
             self.desk.quoted().clear();
-        }
-        if let Some(call) = self.errand(session, ask).filter(|_| ask.allowed.is_none()) {
-            self.store.append(session, Message::new(Role::User, &ask.text))?;
-            return self.run_errand(session, call, None, ask, turn, channel).map(Opening::Ended);
         }
         let is_spelled_out = ask.skill.is_some() && ask.text.starts_with('{');
         if !is_spelled_out && ask.allowed.as_ref().is_none_or(needs_model) {
@@ -48,26 +40,22 @@ impl Agent {
         if let Some(held) = &ask.allowed {
             return self.carry_on(session, held, ask, turn, channel);
         }
-        if let Some(("", wish)) = evolution::wish(&ask.text).filter(|_| self.is_own() && ask.skill.is_none()) {
-            self.store.append(session, Message::new(Role::User, &ask.text))?;
-            return Ok(Opening::Ended(Ending::by_code(
-                Stop::Done,
-                vec![self.grant(session, &wish, &ask.cancel, channel)?],
-            )));
+        let Some(name) = &ask.skill else { return self.open(session, ask, turn, channel).map(|()| None) };
+        let skill = self.skills.shelf()?.runnable(name)?.clone();
+        let typed = Ask { text: format!("/{} {}", skill.name, ask.text).trim_end().to_owned(), ..ask.clone() };
+        if skill.program().is_err() {
+            let text = if ask.text.is_empty() { typed.text } else { ask.text.clone() };
+            return self
+                .open(session, &Ask { following: Some(Box::new(skill)), text, ..typed }, turn, channel)
+                .map(|()| None);
         }
-        self.lead(session, ask, turn, channel)?
-            .or_else(|lead| self.open(session, ask, lead, turn, channel).map(Opening::Guide))
+        let run = SkillRun::direct(&skill.name, self.input_for(&skill, ask, channel)?);
+        self.store.append(session, Message::new(Role::User, &typed.text))?;
+        self.run_direct(session, run, None, &typed, turn, channel).map(Some)
     }
 
-    /// Stores the user's message with what code attaches to it, and what it tells.
-    fn open<'a>(
-        &'a self,
-        session: &mut Session,
-        ask: &'a Ask,
-        lead: Lead,
-        turn: &mut Turn,
-        channel: &mut dyn Channel,
-    ) -> Result<Guide<'a>> {
+    /// Stores the user's message with what code attaches to it.
+    fn open(&self, session: &mut Session, ask: &Ask, turn: &mut Turn, channel: &mut dyn Channel) -> Result<()> {
         let mut attached = Vec::new();
         let sink = &mut |event| {
             if let Event::Attached(names) = &event {
@@ -75,31 +63,78 @@ impl Agent {
             }
             channel.show(event);
         };
-        let (mut guide, mut message) = match Guide::open(self, session, ask, sink) {
-            // Routing is the first thing that the local model does in a turn.
-            Err(error) if self.is_guided() && error.is::<guide::Unrouted>() => {
-                self.model.fall_back(error, sink).and_then(|()| Guide::open(self, session, ask, sink))?
+        let message = match briefing::brief(self, session, ask, turn, sink) {
+            // A provider may have asked the local model aside, which is then the first to find that it does not work.
+            Err(error)
+                if self.model.provider().is_none() && !self.model.fallback.is_empty() && !ask.cancel.is_set() =>
+            {
+                self.model.fall_back(error, sink).and_then(|()| briefing::brief(self, session, ask, turn, sink))?
             }
-            opened => opened?,
+            message => message?,
         };
-        if let Some(calls) = lead.follows {
-            guide.follow(calls, &mut message);
-        }
-        if let Some(name) = ask.skill.as_ref().filter(|_| ask.text.is_empty()) {
-            message.content = format!("/{name}");
-        }
-        let blocks = lead.blocks.into_iter().chain([message.attached]).filter(|block| !block.is_empty());
-        message.attached = blocks.collect::<Vec<_>>().join("\n\n");
-        for path in
-            message.files.iter().filter(|_| self.learns()).filter_map(|name| self.desk.workspace.resolve(name).ok())
-        {
-            turn.tape.keep(&self.desk, &path);
-        }
+        let paths =
+            message.files.iter().filter(|_| self.learns()).filter_map(|name| self.desk.workspace.resolve(name).ok());
+        paths.for_each(|path| turn.tape.keep(&self.desk, &path));
         self.store.append(session, message)?;
-        if self.is_own() {
-            turn.unsaved = self.listen(session, &guide.told, &ask.cancel, sink)?;
+        self.attend(session);
+        (!attached.is_empty()).then(|| self.record_attached(session, &attached)).transpose().map(drop)
+    }
+
+    /// The input for `/name …`. The model takes it from the words if it is not spelled out, and the user is asked for what is missing.
+    fn input_for(&self, skill: &Skill, ask: &Ask, channel: &mut dyn Channel) -> Result<Value> {
+        let schema = &skill.program()?.input;
+        if ask.piped.is_some() {
+            bail!("A skill of steps takes no piped input. Put the text in a file, or give it as an input.");
         }
-        (!attached.is_empty()).then(|| self.record_attached(session, &attached)).transpose()?;
-        Ok(guide)
+        let mut input = match skills::typed_input(schema, &ask.text)? {
+            Some(input) => input,
+            None => {
+                let values = json!({ "task": skill.description, "inputs": skills::describe_inputs(schema), "request": ask.text });
+                let mut open = schema.clone();
+                open["required"] = json!([]);
+                self.on_documents(&ask.cancel).extract(vec![Message::own(self.about_skills("fill", values)?)], &open)?
+            }
+        };
+        for (name, field, _) in
+            parameters(schema).filter(|(_, field, required)| *required && field.get("default").is_none())
+        {
+            if input.is_object()
+                && input.get(name).is_none()
+                && !ask.text.starts_with('{')
+                && let Some(answer) = channel.ask(&format!("{} needs its {name}. What is it?", skill.name), &[])
+            {
+                input[name] = skills::typed_value(&answer, field);
+            }
+        }
+        Ok(input)
+    }
+
+    /// Runs a skill as the whole of a turn.
+    pub(super) fn run_direct(
+        &self,
+        session: &mut Session,
+        run: SkillRun,
+        allowed: Option<&[String]>,
+        ask: &Ask,
+        turn: &mut Turn,
+        channel: &mut dyn Channel,
+    ) -> Result<Ending> {
+        let (shelf, call, name) = (self.skills.shelf()?, run.call(), run.name.clone());
+        let skill = shelf.runnable(&name)?;
+        self.store.append(session, Message { calls: vec![call.clone()], ..Message::new(Role::Assistant, "") })?;
+        channel.show(Event::Notice(format!("Running the skill {name}.")));
+        let mut scope = Scope { origin: self.origin(session), ask, turn, channel, allowed };
+        let result = self.run_counted(skill, run, &shelf, &mut scope).map_err(Self::failure);
+        let (outcome, text) = result
+            .clone()
+            .map_or_else(|(outcome, cause)| (outcome, format!("Error: {cause}")), |text| (Outcome::Ok, text));
+        self.store.append(session, Message::result(&call, outcome, self.desk.shorten(text, &ask.text)))?;
+        let said = |stop, phrase: &str, values| Ok(Ending::by_code(stop, vec![self.prompts.phrase(phrase, values)?]));
+        match result {
+            _ if let Some(values) = self.hold(session, ask, turn)? => said(Stop::Held, "stopped_held", values),
+            Ok(reply) if reply.is_empty() => said(Stop::Done, "skill_done", json!({ "name": name })),
+            Ok(reply) => Ok(Ending::by_code(Stop::Done, vec![reply])),
+            Err((_, cause)) => said(Stop::Error, "skill_failed", json!({ "cause": cause })),
+        }
     }
 }

@@ -4,14 +4,16 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Agent, Ask};
+use super::checks::sources::unsourced;
+use super::{Agent, Ask, briefing};
 use crate::context::Aside;
-use crate::library::{self, Evidence, Quote, Support};
+use crate::library;
 use crate::protocol::{Cancel, Citation, Event, Sink};
-use crate::search::{speech, words};
+use crate::store::Passage;
 
 /// Of the questions that a user's own is cut into.
 const MAX_OWN: usize = 30;
+const MAX_PASSAGES: usize = 2;
 
 #[derive(Debug, Serialize)]
 pub struct Finding {
@@ -21,48 +23,21 @@ pub struct Finding {
     pub citations: Vec<Citation>,
 }
 
-/// The questions within a question.
-fn parts(question: &str) -> Vec<String> {
-    let mut parts = Vec::<String>::new();
-    for sentence in speech::sentences(question) {
-        for (at, clause) in sentence.split(" and ").enumerate() {
-            match parts.last_mut().filter(|_| at > 0 && !words::opens_with(clause, words::list("question"))) {
-                Some(last) => *last = format!("{last} and {clause}"),
-                None => parts.push(clause.trim_end_matches(',').to_owned()),
-            }
-        }
-    }
-    parts.iter_mut().filter_map(|part| part.get_mut(..1)).for_each(str::make_ascii_uppercase);
-    parts
-}
-
 impl Agent {
     /// For side jobs that hold nothing of memory.
     pub fn on_documents<'a>(&'a self, cancel: &'a Cancel) -> Aside<'a> {
         Aside { shared: self.model.provider().is_some(), ..self.aside(cancel) }
     }
 
-    /// What an answer rests on, and a warning if it has numbers or names that its sources do not.
-    pub(super) fn cite(
-        &self,
-        question: &str,
-        answer: &str,
-        quotes: &[Quote],
-    ) -> Result<(Vec<Citation>, Option<String>)> {
-        if quotes.is_empty() || words::says(crate::text::head(answer, 120), "declining") {
-            return Ok(Default::default());
-        }
-        let (citations, stray) = library::cite(question, answer, quotes);
-        Ok((
-            citations,
-            (!stray.is_empty()).then(|| self.prompts.phrase("stray", json!({ "words": stray }))).transpose()?,
-        ))
-    }
-
-    fn finding(&self, question: String, evidence: &Evidence, cancel: &Cancel) -> Result<Finding> {
-        let values = json!({ "text": self.render_quotes(evidence)?, "question": question });
+    fn finding(&self, question: String, passages: &[Passage], cancel: &Cancel) -> Result<Finding> {
+        let text = passages.iter().map(library::shown).collect::<Vec<_>>().join("\n\n");
+        let values = json!({ "text": text, "question": question });
         let [answer] = self.on_documents(cancel).fill("finding.j2", values, [("Answer", 400)], None, &mut drop)?;
-        let (citations, stray) = self.cite(&question, &answer, &evidence.quotes)?;
+        let (citations, names) = library::cite(&question, &answer, passages);
+        let words = [names, unsourced(&answer, &format!("{text} {question}"))].concat();
+        let stray = (!words.is_empty())
+            .then(|| self.prompts.phrase("unsourced_left", json!({ "words": words })))
+            .transpose()?;
         let answer = if citations.is_empty() {
             String::new()
         } else {
@@ -77,7 +52,7 @@ impl Agent {
         self.tool("library_search")
             .context("The library is empty or turned off. `hestia library add PATH` fills it")?;
         self.model.begin(None, sink)?;
-        let own = parts(&ask.text);
+        let own: Vec<_> = crate::text::sentences(&ask.text).into_iter().map(String::from).collect();
         anyhow::ensure!(
             own.len() <= MAX_OWN,
             "That is {} questions, and a report takes up to {MAX_OWN}. Split it.",
@@ -99,24 +74,24 @@ impl Agent {
         for (done, question) in own.iter().chain(&further).enumerate() {
             sink(Event::Progress { label: "Researching", done: done + 1, total: own.len() + 4 });
             let is_own = done < own.len();
-            // "…and who wrote it?" needs what came before.
-            let refers = is_own && done > 0 && words::says(question, "referring");
-            let whole = if refers { format!("{} {question}", own[done - 1]) } else { question.clone() };
-            let evidence = self.evidence(&whole, ask, &mut drop)?;
-            let is_cited = |quote: &Quote| {
-                findings.iter().flat_map(|finding| &finding.citations).any(|citation| citation.quote == quote.text)
+            let mut passages = briefing::passages(self, question, &ask.cancel)?;
+            // "Who wrote it?" needs what came before.
+            if passages.is_empty() && is_own && done > 0 {
+                passages = briefing::passages(self, &format!("{} {question}", own[done - 1]), &ask.cancel)?;
+            }
+            // They have to fit the side context.
+            passages.truncate(MAX_PASSAGES);
+            let is_related = |own: &Passage| hits.iter().any(|hit| hit.passage.path == own.path);
+            let mut finding = match passages.first().filter(|best| is_own || is_related(best)) {
+                Some(_) => self.finding(question.clone(), &passages, &ask.cancel)?,
+                None => Finding { question: question.clone(), answer: String::new(), citations: Vec::new() },
             };
-            let is_related = |quote: &Quote| hits.iter().any(|hit| hit.passage.path == quote.passage.path);
-            let finding = match evidence.support {
-                Support::Found
-                    if is_own || evidence.quotes.first().is_some_and(|best| !is_cited(best) && is_related(best)) =>
-                {
-                    self.finding(question.clone(), &evidence, &ask.cancel)?
-                }
-                _ => Finding { question: question.clone(), answer: String::new(), citations: Vec::new() },
-            };
+            let is_cited = |citation: &Citation| findings.iter().any(|earlier| earlier.citations.contains(citation));
+            if !is_own && finding.citations.iter().all(is_cited) {
+                finding.answer.clear();
+            }
             // With nothing on the subject, the model's questions would be about something else.
-            let is_hopeless = is_own && own.len() == 1 && evidence.support == Support::Unrelated;
+            let is_hopeless = own.len() == 1 && is_own && passages.is_empty();
             findings.extend((is_own || !finding.answer.is_empty()).then_some(finding));
             if is_hopeless {
                 break;

@@ -39,16 +39,16 @@ impl Agent {
     pub(super) fn another(&self, desk: Arc<Desk>, tool_settings: config::Tools, standing: Standing) -> Result<Self> {
         Ok(Self {
             model: Box::new(self.model.fork()),
-            tools: crate::tools::enabled(&desk, &tool_settings, crate::protocol::Model::guided(self.model.as_ref())),
+            tools: crate::tools::enabled(&desk, &tool_settings),
             prompts: self.prompts.clone(),
             store: Arc::new(Store::in_memory()?),
             compression: self.compression.clone(),
             summariser: None,
             budget: self.budget.clone(),
+            has_temperature: self.has_temperature,
             timeout: self.timeout,
             checkpoints: self.checkpoints.clone(),
             mask: self.mask.clone(),
-            profile: self.profile.clone(),
             skills: self.skills.clone(),
             mcp: self.mcp.clone(),
             desk,

@@ -32,7 +32,7 @@ pub struct SkillRun {
     version: u32,
     /// What its calls have given so far.
     results: Vec<String>,
-    /// Whether code has chosen it, so that its result is the answer.
+    /// Whether the user has named it, so that its result is the answer.
     pub is_direct: bool,
     #[serde(skip)]
     pub output: Option<Value>,
@@ -76,7 +76,10 @@ impl Agent {
         let shelf = self.skills.shelf()?;
         let done = shelf.runnable(&name).and_then(|skill| match (&skill.body, file) {
             (_, Some(file)) => skill.file(&file),
-            (Body::Guide(_), None) => self.instructions_of(skill, "", scope.channel),
+            (Body::Guide(_), None) => {
+                scope.turn.followed = Some(skill.name.clone());
+                super::briefing::instructions(self, skill, &scope.ask.text, &mut |event| scope.channel.show(event))
+            }
             (Body::Steps(_), None) => {
                 let begun = scope
                     .turn
@@ -145,7 +148,7 @@ impl Agent {
         shelf: &Shelf,
         scope: &mut Scope,
     ) -> Result<String> {
-        let (own, mut remote) = (tools::enabled(&self.desk, &self.tool_settings, true), None);
+        let (own, mut remote) = (tools::enabled(&self.desk, &self.tool_settings), None);
         let (outer, input, mut made) = (scope.origin.clone(), run.input.clone(), 0);
         let mut call = |name: &str, mut arguments: Value, hosts: &[String]| {
             made += 1;
@@ -156,7 +159,7 @@ impl Agent {
             scope.origin.tainted |= made > 1;
             run.used_model |= ["llm", "summarize"].contains(&name);
             if name.starts_with("mcp_") && remote.is_none() {
-                remote = Some(self.remote_tools(&scope.ask.cancel, scope.channel));
+                remote = Some(super::remote::all(self, &scope.ask.cancel, &mut |event| scope.channel.show(event)));
             }
             let tools: Vec<_> = own
                 .iter()
@@ -175,7 +178,9 @@ impl Agent {
                 _ => self.perform(std::slice::from_ref(&call), &tools, scope)?.remove(0),
             };
             scope.allowed = None;
-            scope.channel.show(Event::CallEnded(self.step(&call, result.clone(), scope.ask, scope.turn)));
+            let step = self.step(&call, result.clone(), scope.ask, scope.turn);
+            scope.turn.steps.push(step.clone());
+            scope.channel.show(Event::CallEnded(step));
             run.results.extend(result.iter().cloned());
             result.map_err(|(outcome, cause)| {
                 if outcome == Outcome::Error { anyhow::anyhow!(cause) } else { Stopped(outcome, cause).into() }

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use super::gate::Failure;
 use crate::protocol::{Effect, ToolCall};
-use crate::search::words;
 use crate::store::{Kept, KeptFiles, Taped};
 use crate::text;
+use crate::text::tokens;
 use crate::tools::Desk;
 
 const MAX_BYTES: usize = 25_000_000;
@@ -129,9 +129,9 @@ impl Tape {
             Effect::Read(path) | Effect::Remove(path) | Effect::Write { path, .. } => vec![path.clone()],
             Effect::Move { from, to } | Effect::Copy { from, to } => vec![from.clone(), to.clone()],
             Effect::Run(command, _) => {
-                let paths = command.split([' ', '\'', '"', '>']).map(words::bare).take(200);
+                let paths = command.split([' ', '\'', '"', '>']).map(tokens::bare).take(200);
                 paths
-                    .filter(|word| words::is_path(word) || root.join(word).is_file())
+                    .filter(|word| tokens::is_path(word) || root.join(word).is_file())
                     .filter_map(|word| desk.workspace.resolve(word).ok())
                     .collect()
             }

@@ -102,9 +102,9 @@ impl Agent {
         let (mut variants, values): (Vec<_>, Vec<_>) =
             (Vec::new(), values.filter(|(.., value)| is_fixed(value) && value.len() < 1500).collect());
         // A word that the error quotes may be a slip for a file's name, or for another word that it has.
-        let words = || error.split(|c: char| c.is_whitespace() || ",;:'\"".contains(c)).map(crate::search::words::bare);
+        let words = || error.split(|c: char| c.is_whitespace() || ",;:'\"".contains(c)).map(crate::text::tokens::bare);
         for (at, key, value) in &values {
-            for wrong in words().filter(|word| word.len() > 2 && crate::search::words::has_word(value, word)) {
+            for wrong in words().filter(|word| word.len() > 2 && crate::text::tokens::has_word(value, word)) {
                 let near = crate::text::closest(
                     wrong,
                     case.files.keys().map(String::as_str).chain(words()).filter(|word| *word != wrong),

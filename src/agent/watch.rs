@@ -28,7 +28,13 @@ pub fn describe(call: &ToolCall) -> String {
 pub fn failures<'a>(steps: &'a [Step], tools: &'a [Box<dyn Tool>]) -> impl Iterator<Item = &'a Step> {
     let acts = |step: &Step| !tools.iter().any(|tool| tool.spec().name == step.call.name && tool.read_only());
     let retried = move |index: usize| {
-        steps[index + 1..].iter().any(|later| acts(later) && subject(&later.call) == subject(&steps[index].call))
+        let own = &steps[index].call;
+        let has_its_goal = |later: &ToolCall| {
+            later.name == own.name && own.arguments["to"].is_string() && later.arguments["to"] == own.arguments["to"]
+        };
+        steps[index + 1..]
+            .iter()
+            .any(|later| acts(later) && (subject(&later.call) == subject(own) || has_its_goal(&later.call)))
     };
     let failed = move |(index, step): &(usize, &Step)| {
         matches!(step.outcome, Outcome::Error | Outcome::Blocked) && acts(step) && !retried(*index)

@@ -134,7 +134,7 @@ impl App {
         self.connect(&mut model);
         model.named.iter().try_for_each(|name| model.check(name))?;
         // About an eighth of the window.
-        let result_bytes = (model.window() / 2).clamp(600, 16_000);
+        let result_bytes = (model.window() / 2).clamp(600, 128_000);
         let mut agent = Agent {
             model: Box::new(model),
             tools: Vec::new(),
@@ -144,6 +144,7 @@ impl App {
             checkpoints: self.checkpoints(workspace.root()),
             desk: Arc::new(Desk {
                 web: config.web.clone(),
+                skills: Some(skills.clone()),
                 post: Post { is_served: self.is_server || self.line().hello().is_some(), ..self.post() },
                 ..Desk::new(workspace, memory, library, self.paths.results(), result_bytes)
             }),
@@ -151,9 +152,9 @@ impl App {
             compression: Default::default(),
             summariser: None,
             budget: Default::default(),
+            has_temperature: false,
             timeout: Duration::ZERO,
             mask: Mask::default(),
-            profile: self.paths.profile.clone(),
             tool_settings: config.tools.clone(),
             skills,
             mcp: Arc::default(),
@@ -194,15 +195,14 @@ impl App {
         let (config, workspace) = (&self.config, agent.desk.workspace.root());
         agent.desk.gate.configure(self.gate_settings(workspace)?);
         self.connect(&mut agent.model);
-        // A model that has yet to load may turn out to need the guide's tools.
-        let is_guided = agent.model.guided() || !agent.model.has_local() && agent.model.loader.is_some();
-        agent.tools = tools::enabled(&agent.desk, &config.tools, is_guided);
+        agent.tools = tools::enabled(&agent.desk, &config.tools);
         agent.tools.retain(|tool| config.library.enabled || tool.spec().name != "library_search");
         (agent.tool_settings, agent.skills.settings) = (config.tools.clone(), config.skills.clone());
         agent.mcp = Arc::new(self.servers(workspace, &agent.mcp)?);
         (agent.checkpoints, agent.mask) = (self.checkpoints(workspace), self.mask());
         (agent.compression, agent.budget) = (config.compression.clone(), config.agent.clone());
         agent.summariser = config.compression.model.clone().map(|name| self.summariser(name)).transpose()?;
+        agent.has_temperature = config.sampling.temperature.is_some();
         agent.timeout = Duration::from_secs(config.tools.timeout_seconds);
         Ok(())
     }

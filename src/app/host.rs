@@ -72,8 +72,8 @@ impl Host {
 }
 
 impl App {
-    pub fn bar(&mut self, toolsets: &[&str], guided: bool) {
-        self.config.tools.toolsets = Some(tools::toolsets_without(&self.config.tools, guided, toolsets));
+    pub fn bar(&mut self, toolsets: &[&str]) {
+        self.config.tools.toolsets = Some(tools::toolsets_without(&self.config.tools, toolsets));
     }
 
     /// As somebody in a chat has it, and whether they are a guest. `None` for a stranger.
@@ -82,7 +82,7 @@ impl App {
         (self.paths.user, self.seat) = (person.user, Some(seat.clone()));
         if person.is_guest {
             private_folder(self.folder.insert(self.paths.guest_room()))?;
-            self.bar(&NOT_FOR_GUESTS, self.lent.as_ref().is_some_and(|model| model.guided()));
+            self.bar(&NOT_FOR_GUESTS);
         }
         Ok(Some((self, person.is_guest)))
     }

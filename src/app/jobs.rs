@@ -82,14 +82,17 @@ impl App {
         (self.paths.user, self.folder, ask.cancel) =
             (job.user.clone(), Some(job.workspace.clone().into()), cancel.clone());
         (self.config.approvals.mode, self.loads_on_demand) = (ApprovalMode::Auto, ask.skill.is_some());
-        self.config.skills.learn = false;
         let (mut agent, model) = self.agent(None, sink)?;
         // Its result is its message, and it sets up no further jobs.
-        self.bar(&["schedule"], crate::protocol::Model::guided(agent.model.as_ref()));
+        self.bar(&["schedule"]);
         self.configure(&mut agent)?;
         let mut session = self.new_session(&agent, &model, sink)?;
         store.note_run_session(run, &session.id)?;
-        let turn = agent.turn(&mut session, &ask, &mut Unattended(sink));
+        let turn = super::Conversation { agent: &agent, session: &mut session }.send(
+            &ask,
+            &mut Unattended(sink),
+            |_, _, _| {},
+        );
         let failed = turn.has_failures.then_some(RunStatus::Failed);
         let status = match turn.stop {
             Stop::Done => failed.unwrap_or(RunStatus::Ok),

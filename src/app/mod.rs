@@ -1,6 +1,7 @@
 //! Wires one profile together.
 
 mod agent;
+mod conversation;
 mod host;
 mod jobs;
 mod library;
@@ -24,6 +25,7 @@ use crate::router::Shared;
 use crate::store::{Seat, Session, Store};
 use crate::{chat_format, engine, tools};
 
+pub use conversation::Conversation;
 pub use host::Host;
 pub use jobs::Unattended;
 pub use library::{absolute, is_address};
@@ -122,6 +124,10 @@ impl App {
     /// Refuses settings that name a tool or an embedder which does not exist.
     pub fn check(config: &Config) -> Result<()> {
         Catalogue::built_in()?.chosen_embedder(config.memory.embedder.as_deref())?;
+        let helps = crate::agent::helps();
+        if let Some(name) = config.agent.without.iter().find(|name| !helps.contains(&name.as_str())) {
+            anyhow::bail!("agent.without has {name:?}. Choose from {}.", helps.join(", "));
+        }
         tools::check(&config.tools)
     }
 

@@ -21,16 +21,14 @@ type Finder = Box<dyn Fn(&str, usize) -> Result<Value> + Send + Sync>;
 
 impl App {
     pub fn bare_skills(&self, store: Arc<Store>) -> Result<Skills> {
-        let routes: Value = self.prompts()?.data("routes.toml")?;
-        let examples =
-            routes["route"].as_array().into_iter().flatten().filter_map(|route| route["examples"].as_array());
+        let ordinary: Value = self.prompts()?.data("ordinary.toml")?;
         Ok(Skills {
             folder: self.paths.skills(),
             store,
             embedder: None,
             settings: self.config.skills.clone(),
             tools: crate::tools::names(),
-            ordinary: examples.flatten().filter_map(Value::as_str).map(String::from).collect(),
+            ordinary: serde_json::from_value(ordinary["requests"].clone())?,
         })
     }
 

@@ -93,7 +93,7 @@ impl App {
             && !files.is_empty()
         {
             let prompts = self.prompts()?;
-            store.append(&mut session, Message::own(prompts.phrase("undone", json!({ "files": files }))?))?;
+            store.append(&mut session, Message::own(prompts.phrase("changes_undone", json!({ "files": files }))?))?;
             store.append(&mut session, Message::new(Role::Assistant, prompts.phrase("summary_read", json!({}))?))?;
         }
         Ok(undone)

@@ -7,43 +7,29 @@ use super::Call;
 use super::grammar::{Rules, literal, pattern};
 use super::read::{Found, Place, Read};
 use super::values;
-use crate::protocol::{CallShape, Offer, ToolCall, ToolSpec};
+use crate::protocol::{Offer, ToolCall, ToolSpec};
 use crate::text::python_json;
 
 fn openers(tools: &[ToolSpec]) -> impl Iterator<Item = String> {
     tools.iter().map(|tool| format!("{}(", tool.name))
 }
 
-fn call(tool: &ToolSpec, shape: Option<&CallShape>, rules: &mut Rules) -> String {
+fn call(tool: &ToolSpec, rules: &mut Rules) -> String {
     let mut parameters: Vec<_> = tool.parameters().collect();
     parameters.sort_by_key(|(_, _, required)| !required);
     let mut fields = Vec::new();
     for (name, schema, required) in parameters {
-        let narrowed = shape.and_then(|shape| shape.arguments.get(name));
-        if shape.is_some() && narrowed.is_none() && !required {
-            continue;
-        }
-        let value = rules.json(narrowed.unwrap_or(schema), &tool.schema);
+        let value = rules.json(schema, &tool.schema);
         let field = if required { value } else { format!("{} {value}", literal(&format!("{name}="))) };
-        fields.push((field, required || shape.is_some()));
+        fields.push((field, required));
     }
     format!("{} {} \")\"", literal(&format!("{}(", tool.name)), rules.fields(&fields, ", "))
 }
 
-/// One of the calls on offer, or else prose in which no line passes for a call.
+/// A call, or else prose in which no line passes for a call.
 pub fn grammar(tools: &[ToolSpec], offer: &Offer) -> String {
     let mut rules = Rules::default();
-    let mut options = Vec::new();
-    for tool in tools {
-        match &offer.calls {
-            None => options.push(call(tool, None, &mut rules)),
-            Some(shapes) => {
-                for shape in shapes.iter().filter(|shape| shape.tool == tool.name) {
-                    options.push(call(tool, Some(shape), &mut rules));
-                }
-            }
-        }
-    }
+    let mut options: Vec<_> = tools.iter().filter(|_| !offer.no_calls).map(|tool| call(tool, &mut rules)).collect();
     if !offer.must_call || options.is_empty() {
         let calls = openers(tools).map(|opener| literal(&opener)).collect::<Vec<_>>().join(" | ");
         let prose = match offer.opening.as_str() {

@@ -11,8 +11,8 @@ use serde_json::json;
 use super::screen::Screen;
 use super::{Output, Overrides, on_interrupt, provider, report};
 use crate::agent::{Agent, Ask, Stop, Turn};
-use crate::app::App;
-use crate::protocol::{Cancel, Channel, Citation, Event, Step, Usage};
+use crate::app::{App, Conversation};
+use crate::protocol::{Channel, Citation, Event, Step, Usage};
 use crate::store::Session;
 use crate::text;
 
@@ -64,9 +64,15 @@ fn piped_input(screen: &mut Screen) -> Result<Option<String>> {
     Ok(Some(text).filter(|text| !text.trim().is_empty()))
 }
 
-pub type Answered = Result<(Agent, Session, Turn, Cancel)>;
+/// A request that is ready to be sent.
+pub struct Prepared {
+    pub app: App,
+    pub agent: Agent,
+    pub session: Session,
+    pub ask: Ask,
+}
 
-pub fn answer(mut app: App, options: &Options, screen: &mut Screen) -> Answered {
+pub fn answer(mut app: App, options: &Options, screen: &mut Screen) -> Result<Prepared> {
     options.overrides.apply(&mut app);
     let piped = piped_input(screen)?;
     let sink = &mut |event| screen.show(event);
@@ -75,18 +81,15 @@ pub fn answer(mut app: App, options: &Options, screen: &mut Screen) -> Answered 
         app.agent(options.overrides.model.as_deref().or_else(|| app.model_of(resumed.as_ref()?)), sink)?;
     let mut session = resumed.map_or_else(|| app.new_session(&agent, &model, sink), Ok)?;
     session.model = model;
-    let _claim = app.claim(&agent.store, &mut session)?;
     let ask = Ask { text: options.prompt.join(" "), piped, cancel: on_interrupt()?, ..Ask::default() };
-    let turn = agent.turn(&mut session, &ask, screen);
-    super::gateway::deliver_turn(&app, &turn, screen);
-    Ok((agent, session, turn, ask.cancel))
+    Ok(Prepared { app, agent, session, ask })
 }
 
 /// `hestia approvals allow`: the turn goes on in its own folder, and under its own mode.
-pub fn carry_on(mut app: App, id: &str, screen: &mut Screen) -> Answered {
+pub fn carry_on(mut app: App, id: &str, screen: &mut Screen) -> Result<Prepared> {
     let store = app.store(&mut drop)?;
     let held = store.held_action(id)?;
-    let mut session = store.session(&held.session)?;
+    let session = store.session(&held.session)?;
     std::env::set_current_dir(&held.workspace)
         .with_context(|| format!("Cannot go to {}, where it was held", held.workspace))?;
     app.config.approvals.mode = held.mode;
@@ -95,21 +98,34 @@ pub fn carry_on(mut app: App, id: &str, screen: &mut Screen) -> Answered {
     let own = Some(session.model.as_str()).filter(is_own);
     app.loads_on_demand = !crate::agent::needs_model(&held);
     let (agent, _) = app.agent(named.as_deref().or(own), &mut |event| screen.show(event))?;
-    let _claim = app.claim(&agent.store, &mut session)?;
     let ask = Ask { text: held.request.clone(), allowed: Some(held), cancel: on_interrupt()?, ..Ask::default() };
-    let turn = agent.turn(&mut session, &ask, screen);
-    super::gateway::deliver_turn(&app, &turn, screen);
-    Ok((agent, session, turn, ask.cancel))
+    Ok(Prepared { app, agent, session, ask })
 }
 
-pub fn run(answer: impl FnOnce(&mut Screen) -> Answered, json: bool, started: Instant) -> ExitCode {
+pub fn run(prepare: impl FnOnce(&mut Screen) -> Result<Prepared>, json: bool, started: Instant) -> ExitCode {
     let streams = !json && std::io::stdout().is_terminal();
     let mut screen = Screen::new(streams);
-    // The agent is kept until the answer is out, since dropping it waits for its state to be saved.
-    let (agent, mut session, mut turn) = match answer(&mut screen) {
-        Ok((agent, session, turn, cancel)) => (Some((agent, cancel)), Some(session), turn),
-        Err(error) => (None, None, Turn::failed(error)),
-    };
+    let sent = prepare(&mut screen).and_then(|Prepared { app, agent, mut session, ask }| {
+        let _claim = app.claim(&agent.store, &mut session)?;
+        Ok(Conversation { agent: &agent, session: &mut session }.send(&ask, &mut screen, |session, turn, screen| {
+            super::gateway::deliver_turn(&app, turn, screen);
+            print(Some(session), turn, std::mem::replace(screen, Screen::new(false)), [json, streams], started);
+        }))
+    });
+    let turn = sent.unwrap_or_else(|error| {
+        let mut turn = Turn::failed(error);
+        print(None, &mut turn, screen, [json, streams], started);
+        turn
+    });
+    ExitCode::from(match turn.stop {
+        Stop::Done => 0,
+        Stop::Error => 1,
+        Stop::Held | Stop::Budget => 3,
+    })
+}
+
+/// The turn as text or JSON, unless it has been streamed.
+fn print(session: Option<&Session>, turn: &mut Turn, mut screen: Screen, [json, streams]: [bool; 2], started: Instant) {
     let spent = provider::totals(&turn.spent);
     spent.iter().for_each(|spent| screen.show(Event::Notice(provider::bill(spent))));
     drop(screen);
@@ -123,8 +139,8 @@ pub fn run(answer: impl FnOnce(&mut Screen) -> Answered, json: bool, started: In
     let call = |step: &Step| json!({ "name": step.call.name, "arguments": step.call.arguments, "outcome": step.outcome, "result": step.result });
     let mut value = json!({
         "answer": turn.answer,
-        "session": session.as_ref().filter(|session| !session.title.is_empty()).map(|session| &session.id),
-        "model": spent.last().map(|last| format!("@{}", last.provider)).or(session.as_ref().map(|session| session.model.clone())),
+        "session": session.filter(|session| !session.title.is_empty()).map(|session| &session.id),
+        "model": spent.last().map(|last| format!("@{}", last.provider)).or(session.map(|session| session.model.clone())),
         "stop": turn.stop,
         "tool_calls": turn.steps.iter().map(call).collect::<Vec<_>>(),
         "citations": turn.citations,
@@ -152,14 +168,4 @@ pub fn run(answer: impl FnOnce(&mut Screen) -> Answered, json: bool, started: In
         .collect::<Vec<_>>()
         .join("\n");
     Output { json: value, text: if streams { String::new() } else { text } }.print(json);
-    if let (Some((agent, cancel)), Some(session)) = (&agent, &mut session) {
-        let mut screen = Screen::new(false);
-        agent.learn(session, &turn, cancel, &mut screen).unwrap_or_else(|error| report(&error));
-        agent.reflect(session, false, cancel, &mut |event| screen.show(event)).unwrap_or_else(|error| report(&error));
-    }
-    ExitCode::from(match turn.stop {
-        Stop::Done => 0,
-        Stop::Error => 1,
-        Stop::Held | Stop::Budget => 3,
-    })
 }

@@ -79,7 +79,7 @@ pub struct Add {
 }
 
 fn add(app: &App, store: &Store, Add { schedule, tz, deliver, skill, input, prompt }: Add) -> Result<Output> {
-    let (prompt, named) = schedule::destination(&prompt.join(" "));
+    let prompt = prompt.join(" ");
     let task = match skill {
         Some(skill) => {
             let (shelf, input) = (app.skills(false, &mut drop)?.shelf()?, input.unwrap_or(json!({})));
@@ -88,7 +88,7 @@ fn add(app: &App, store: &Store, Add { schedule, tz, deliver, skill, input, prom
         }
         None => Task::of(&prompt)?,
     };
-    let mut deliver = deliver.or(named).unwrap_or("inbox".into());
+    let mut deliver = deliver.unwrap_or("inbox".into());
     if let Destination::File(path) = app.post().resolve(store, &deliver, store.user())? {
         let path = std::path::absolute(crate::config::expand_home(&path.to_string_lossy()))?;
         ensure!(

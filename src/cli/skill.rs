@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use super::ask::Answered;
+use super::ask::Prepared;
 use super::screen::Screen;
 use super::{Output, Overrides, on_interrupt, table};
 use crate::agent::{Agent, Ask};
@@ -93,15 +93,13 @@ fn agent(app: &mut App, overrides: &Overrides, screen: &mut Screen) -> Result<(A
     app.agent(overrides.model.as_deref(), &mut |event| screen.show(event))
 }
 
-pub fn start(mut app: App, Run { skill, input }: &Run, screen: &mut Screen) -> Answered {
+pub fn start(mut app: App, Run { skill, input }: &Run, screen: &mut Screen) -> Result<Prepared> {
     let (agent, model) = agent(&mut app, &skill.overrides, screen)?;
     agent.skills.shelf()?.runnable(&skill.name)?.program()?;
-    let mut session = Session::begin(agent.desk.workspace.root().display().to_string(), model, String::new());
+    let session = Session::begin(agent.desk.workspace.root().display().to_string(), model, String::new());
     let ask =
         Ask { skill: Some(skill.name.clone()), text: input.to_string(), cancel: on_interrupt()?, ..Ask::default() };
-    let turn = agent.turn(&mut session, &ask, screen);
-    super::gateway::deliver_turn(&app, &turn, screen);
-    Ok((agent, session, turn, ask.cancel))
+    Ok(Prepared { app, agent, session, ask })
 }
 
 fn facts(skills: &Skills, skill: &Skill) -> Result<Value> {

@@ -55,7 +55,7 @@ pub struct Memory {
 
 impl Default for Memory {
     fn default() -> Self {
-        Self { enabled: true, embedder: None, nudge_interval: 10, memory_char_limit: 2200, user_char_limit: 1375 }
+        Self { enabled: true, embedder: None, nudge_interval: 1, memory_char_limit: 2200, user_char_limit: 1375 }
     }
 }
 
@@ -120,11 +120,13 @@ pub struct Agent {
     pub max_tokens: usize,
     pub think: Think,
     pub thinking_tokens: usize,
+    /// The context providers and checks that are turned off.
+    pub without: Vec<String>,
 }
 
 impl Default for Agent {
     fn default() -> Self {
-        Self { max_steps: 20, max_tokens: 8192, think: Think::Auto, thinking_tokens: 1024 }
+        Self { max_steps: 20, max_tokens: 8192, think: Think::Auto, thinking_tokens: 1024, without: Vec::new() }
     }
 }
 

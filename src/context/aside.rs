@@ -7,6 +7,8 @@ use crate::prompt::Prompts;
 use crate::protocol::{Cancel, Finish, Message, Model, Offer, Question, Request, Role, Sink};
 use crate::text::one_line;
 
+const EXTRACTED_TOKENS: usize = 600;
+
 #[derive(Debug, thiserror::Error)]
 #[error("Stopped.")]
 pub struct Cancelled;
@@ -21,20 +23,39 @@ pub struct Aside<'a> {
 }
 
 impl Aside<'_> {
-    /// The share of the first option, after a prompt whose examples end at a line of three dashes.
-    pub fn choose(&self, prompt: &str, values: Value, options: Vec<String>, sink: Sink) -> Result<f32> {
+    /// The share of each of some words, after a prompt whose examples end at a line of three dashes.
+    pub fn weigh(&self, prompt: &str, values: Value, words: &[&str], sink: Sink) -> Result<Vec<f32>> {
         let text = self.prompts.render(prompt, values)?;
         let (examples, case) =
             text.split_once("---").with_context(|| format!("prompts/{prompt} needs a line of three dashes"))?;
+        let options = words.iter().map(|word| format!(" {word}\n")).collect();
         let question = Question { examples: examples.into(), case: case.into(), options, cancel: self.cancel.clone() };
-        Ok(self.model.choose(question, sink)?[0])
+        let shares = self.model.choose(question, sink)?;
+        ensure!(!self.cancel.is_set(), Cancelled);
+        Ok(shares)
     }
 
     /// The share of the first of two words.
     pub fn judge(&self, prompt: &str, values: Value, words: [&str; 2], sink: Sink) -> Result<f32> {
-        let share = self.choose(prompt, values, words.map(|word| format!(" {word}\n")).into(), sink)?;
-        ensure!(!self.cancel.is_set(), Cancelled);
-        Ok(share)
+        Ok(self.weigh(prompt, values, &words, sink)?[0])
+    }
+
+    /// JSON that fits `schema`, in answer to the last of `messages`. Those before it are examples, and are cached.
+    pub fn extract(&self, messages: Vec<Message>, schema: &Value) -> Result<Value> {
+        let request = Request {
+            fixed: Vec::from_iter(Some(messages.len() - 1).filter(|count| *count > 0)),
+            messages,
+            offer: Offer { schema: Some(schema.clone()), ..Offer::default() },
+            aside: !self.shared,
+            max_tokens: EXTRACTED_TOKENS,
+            temperature: Some(0.0),
+            cancel: self.cancel.clone(),
+            ..Request::default()
+        };
+        let reply = self.model.reply(request, &mut drop)?;
+        ensure!(reply.finish != Finish::Cancelled, Cancelled);
+        let text = reply.message.content.trim().trim_start_matches("```json").trim_matches('`');
+        serde_json::from_str(text).context("the model's reply was cut off, or is not JSON")
     }
 
     /// Has a line written for each label, of at most so many characters. With `after`, the prompt follows that
@@ -57,7 +78,7 @@ impl Aside<'_> {
         request.messages.push(Message::own(text));
         let form = fields.map(|(label, most)| format!(r"{label}: [^\s][^\n]{{1,{most}}}")).join(r"\n");
         let request = Request {
-            offer: Offer { calls: Some(Vec::new()), form: Some(form), ..Offer::default() },
+            offer: Offer { no_calls: true, form: Some(form), ..Offer::default() },
             max_tokens: fields.iter().map(|(_, most)| most + 10).sum(),
             temperature: Some(0.0),
             cancel: self.cancel.clone(),

@@ -6,7 +6,8 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use crate::protocol::{Message, Role};
-use crate::search::words;
+use crate::search::lexicon;
+use crate::text::tokens;
 
 const LONGEST: usize = 160;
 // An entity's rank is its source's, plus its kind's, plus some for each doubling of the lines that look like its own.
@@ -28,7 +29,7 @@ fn kind(token: &str, opens_sentence: bool) -> Option<f32> {
     let (digits, has_letter) =
         (token.matches(|c: char| c.is_ascii_digit()).count(), token.contains(char::is_alphabetic));
     let has_hump = token.chars().zip(token.chars().skip(1)).any(|(a, b)| a.is_lowercase() && b.is_uppercase());
-    let is_path = words::is_path(token)
+    let is_path = tokens::is_path(token)
         || token.contains('@')
         || token.matches('/').count() > usize::from(!token.starts_with(['/', '~', '.']));
     let is_host = token.split('.').filter(|part| part.len() > 1).count() > 2;
@@ -40,7 +41,7 @@ fn kind(token: &str, opens_sentence: bool) -> Option<f32> {
         () if is_path || is_host || has_hump || token.contains('_') => Some(CODE),
         () if digits > 0 && (has_letter && token.len() > 3 || token.matches(['.', '-']).count() > 1) => Some(CODE),
         () if digits > 1 => Some(NUMBER_OR_NAME),
-        () if !token.starts_with(char::is_uppercase) || words::listed("common", token) => None,
+        () if !token.starts_with(char::is_uppercase) || lexicon::is_stop_word(token) => None,
         () if token.contains([' ', '-']) => Some(FULL_NAME),
         () => (!opens_sentence && token.len() > 2).then_some(NUMBER_OR_NAME),
     }
@@ -57,7 +58,7 @@ fn read(line: &str) -> (Vec<(f32, &str)>, String) {
         };
         // A bare number says little without the word before it.
         let label = before.rsplit(' ').next().filter(|word| {
-            (3..20).contains(&word.len()) && word.chars().all(char::is_alphabetic) && !words::listed("common", word)
+            (3..20).contains(&word.len()) && word.chars().all(char::is_alphabetic) && !lexicon::is_stop_word(word)
         });
         let start = label
             .filter(|_| !text.contains(char::is_alphabetic))

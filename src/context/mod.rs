@@ -12,8 +12,8 @@ use serde_json::json;
 use crate::config;
 use crate::prompt::Prompts;
 use crate::protocol::{Event, Message, Model, Role, Sink};
-use crate::search::{speech, words};
 use crate::store::{Compression, Pin, PinKind, Session};
+use crate::text::tokens;
 use crate::text::{count, one_line};
 
 pub use aside::{Aside, Cancelled};
@@ -21,6 +21,8 @@ pub use aside::{Aside, Cancelled};
 /// About what a template puts around a message.
 const MESSAGE_TOKENS: usize = 6;
 const FIRST_SUMMARY_TOKENS: usize = 100;
+const KEPT_MESSAGE_BYTES: usize = 300;
+const MAX_SAID_TOKENS: usize = 400;
 const MAX_ENTITY_TOKENS: usize = 3000;
 /// What an entity's rank rises by with each compression, so that newer ones of its kind go first.
 const AGEING: f32 = 0.1;
@@ -37,19 +39,8 @@ pub fn tokens(model: &dyn Model, messages: &[Message]) -> usize {
     messages.iter().map(one).sum()
 }
 
-/// The sentences that `pick` finds in the user's messages, within `budget` tokens: the first, then the latest.
-/// Also gives how many are left out.
-pub fn standing<'a>(
-    model: &dyn Model,
-    messages: &'a [Message],
-    pick: fn(&str) -> Vec<&str>,
-    budget: usize,
-) -> (Vec<&'a str>, usize) {
-    let mut all: Vec<&str> = Vec::new();
-    for sentence in messages.iter().filter(|message| message.is_request()).flat_map(|message| pick(&message.content)) {
-        all.retain(|other| *other != sentence);
-        all.push(sentence);
-    }
+/// As many of some texts as fit in `budget` tokens: the first, then the latest. Also gives how many are left out.
+pub fn first_and_latest<'a>(model: &dyn Model, all: Vec<&'a str>, budget: usize) -> (Vec<&'a str>, usize) {
     let Some((first, later)) = all.split_first() else { return (all, 0) };
     let mut used = model.count(first);
     let fits = |sentence: &&&str| {
@@ -135,7 +126,7 @@ impl Compressor<'_> {
             used += 1 + self.model.count(&format!(" {entity}"));
             used <= budget
         };
-        let is_shown = |entity: &str| shown.contains(entity) && words::has_word(shown, entity);
+        let is_shown = |entity: &str| shown.contains(entity) && tokens::has_word(shown, entity);
         all.into_iter().filter(|(_, entity)| !is_shown(entity)).take_while(fits).collect()
     }
 
@@ -151,25 +142,33 @@ impl Compressor<'_> {
         let earlier = &session.compression;
         let [summary, picked, actions] =
             summary.unwrap_or([earlier.summary.clone(), String::new(), earlier.actions.clone()]);
-        let standing = |pick| standing(self.model, &session.messages, pick, self.limit() / 5);
-        let ((instructions, lost), (decisions, also_lost)) =
-            (standing(speech::instructions), standing(speech::decisions));
-        if lost + also_lost > 0 {
-            let lost = count(lost + also_lost, "older instruction");
+        let (orders, pins): (Vec<_>, Vec<_>) = pins.iter().partition(|pin| pin.kind == PinKind::Instruction);
+        let orders = orders.iter().map(|pin| pin.text.as_str()).collect();
+        let (instructions, lost) = first_and_latest(self.model, orders, self.limit() / 5);
+        if lost > 0 {
+            let lost = count(lost, "older instruction");
             sink(Event::Notice(format!(
                 "The window has no room for {lost}. Put those that matter in AGENTS.md, or raise --ctx."
             )));
         }
-        let decided = decisions.into_iter().map(|text| Pin { kind: PinKind::Decision, text: text.to_owned() });
-        let pins = decided.chain(pins.iter().cloned()).map(|pin| pin.to_string());
+        // Where no model has looked for instructions in them, the user's short messages stay as they are.
+        let is_unread = |message: &&Message| {
+            message.is_request()
+                && message.id > session.reflected
+                && draft.kept.iter().all(|kept| kept.id != message.id)
+        };
+        let unread = session.messages.iter().filter(is_unread).map(|message| message.content.as_str());
+        let unread = unread.filter(|text| text.len() <= KEPT_MESSAGE_BYTES && !crate::text::is_question(text));
+        let said = first_and_latest(self.model, unread.collect(), (self.limit() / 10).min(MAX_SAID_TOKENS)).0;
+        let pins = pins.iter().map(ToString::to_string);
         let first = session.messages.iter().find(|message| message.is_request());
         let opening = first.filter(|first| draft.kept.iter().all(|message| message.id != first.id));
         let opening = opening
             .map(|first| one_line(&first.content, self.limit() / 8))
-            .filter(|text| !instructions.iter().any(|line| text.contains(line)));
+            .filter(|text| !instructions.iter().chain(&said).any(|line| text.contains(line)));
         let mut values = json!({
             "opening": opening.map(|text| one_line(&text, 400)), "summary": summary, "actions": actions,
-            "instructions": instructions, "pins": pins.collect::<Vec<_>>(),
+            "said": said, "instructions": instructions, "pins": pins.collect::<Vec<_>>(),
         });
         let with = |values: &serde_json::Value| {
             let notes = Message::own(self.prompts.render("compressed.j2", values.clone())?);

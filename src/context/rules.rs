@@ -5,9 +5,10 @@ use serde_json::{Value, json};
 
 use super::{Compressor, tokens};
 use crate::protocol::{Message, Role};
-use crate::search::words;
 use crate::text::{head, tail};
 
+/// The endings of source files.
+const CODE: &str = "py rs js ts sh rb pl go c h cpp cu java sql css";
 /// An output this short is no longer than the note that would stand for it.
 const SHORT_BYTES: usize = 160;
 
@@ -97,8 +98,9 @@ impl Compressor<'_> {
         for (at, message) in kept.iter_mut().enumerate().take(in_hand.unwrap_or(usize::MAX)) {
             let path =
                 calls.iter().find(|call| call.id == message.call_id).and_then(|call| call.arguments["path"].as_str());
-            let is_code =
-                path.and_then(|path| path.rsplit_once('.')).is_some_and(|(_, end)| words::listed("code", end));
+            let is_code = path
+                .and_then(|path| path.rsplit_once('.'))
+                .is_some_and(|(_, end)| CODE.split(' ').any(|own| own == end));
             if Some(at) != current {
                 self.trim(message, is_code)?;
             } else if in_hand.is_none() && self.settings.remove_tool_outputs {

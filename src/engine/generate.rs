@@ -92,6 +92,8 @@ impl<'a> Generation<'a> {
             Sampling { temperature, seed, top_p, presence_penalty, ..Sampling::default() }.or(launch.sampling);
         let words = tokenizer.model.n_vocab();
         let thinking_tokens = if intake.thinks(&request) { launch.thinking_tokens } else { 0 };
+        let copies = request.offer.copies && thinking_tokens == 0;
+        let sampling = if copies { Sampling { temperature, ..sampling } } else { sampling };
         let barring =
             if wanted == Wanted::Anything && thinking_tokens == 0 { grammars.against_thinking()? } else { None };
         let bars_thinking = barring.is_some();

@@ -211,7 +211,7 @@ pub fn sheets(path: &Path) -> Result<Document> {
         Data::DateTime(time) if let Some(time) = time.as_datetime().filter(|_| time.is_datetime()) => {
             time.to_string().trim_end_matches(" 00:00:00").to_owned()
         }
-        other => other.to_string().replace('\n', " "),
+        other => other.to_string().replace('\n', " ").replace('|', "¦"),
     };
     let mut sections = Vec::new();
     for name in book.sheet_names() {

@@ -9,17 +9,35 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use super::live::{Chat, Page};
 use super::{Gateway, Link};
 use crate::agent::{Agent, Ask, Stop, Turn, describe};
-use crate::app::App;
+use crate::app::{App, Conversation};
 use crate::extract::{self, Format};
 use crate::keeper::Ticket;
 use crate::protocol::{Cancel, Citation};
-use crate::search::words;
 use crate::store::{Attachment, Begun, Held, Incoming, Session, Store, Thread};
 use crate::text::one_line;
+use crate::text::tokens;
 use crate::undo::Undo;
 
 /// A message that the server has died on this often is not tried again.
 const MOST_TRIES: u32 = 5;
+/// The replies to a question of consent, which a model never gets to read.
+const YES: &[&str] = &[
+    "yes",
+    "y",
+    "yes please",
+    "yep",
+    "yeah",
+    "ok",
+    "okay",
+    "go ahead",
+    "do it",
+    "approve",
+    "/approve",
+    "/yes",
+    "是",
+    "好",
+];
+const NO: &[&str] = &["no", "n", "nope", "no thanks", "don't", "deny", "/deny", "/no", "cancel", "否", "不"];
 const MOST_FILES: usize = 10;
 const HELP: &str = "Write to me, or send a document with a question.
 /new starts a new session
@@ -86,29 +104,29 @@ impl Exchange<'_> {
         let text = self.message.text.clone();
         // What was written before the question had come is no answer to it.
         let (held, after) = asked.and_then(|(id, after)| Some((self.store.held_action(&id).ok()?, after))).unzip();
-        let says = |list| words::listed(list, &words::plain(&text)) && self.message.files.is_empty();
+        let says = |replies: &[&str]| replies.contains(&&*tokens::plain(&text)) && self.message.files.is_empty();
         match held {
             Some(held) if after.is_some_and(|after| self.message.id <= after) => {
                 self.thread.asked = after.map(|after| (held.id, after))
             }
-            Some(held) if says("agreeing") => {
+            Some(held) if says(YES) => {
                 return self.turn(Ask { text: held.request.clone(), allowed: Some(held), ..Ask::default() });
             }
             Some(held) => {
                 self.app.deny(&held.id, &mut drop)?;
-                if says("refusing") {
+                if says(NO) {
                     return Ok("All right, I have not done it.".into());
                 }
             }
             None => {}
         }
         match undoing {
-            Some((_, after)) if self.message.id <= after && says("agreeing") => self.thread.undoing = undoing,
-            Some((turn, _)) if says("agreeing") => return self.undo(Some(turn)),
-            Some(_) if says("refusing") => return Ok("All right, I have undone nothing.".into()),
+            Some((_, after)) if self.message.id <= after && says(YES) => self.thread.undoing = undoing,
+            Some((turn, _)) if says(YES) => return self.undo(Some(turn)),
+            Some(_) if says(NO) => return Ok("All right, I have undone nothing.".into()),
             _ => {}
         }
-        if (self.thread.asked.is_some() || self.thread.undoing.is_some()) && says("agreeing") {
+        if (self.thread.asked.is_some() || self.thread.undoing.is_some()) && says(YES) {
             return Ok("That came before my question. Say yes again if you mean it.".into());
         }
         match command(&text) {
@@ -265,7 +283,8 @@ impl Exchange<'_> {
         let (mut turn, draft) = std::thread::scope(|scope| {
             let shown = scope.spawn(|| page.show(link, store, message));
             let work = std::panic::AssertUnwindSafe(|| {
-                agent.turn(&mut session, &Ask { cancel: self.cancel.clone(), ..ask }, &mut chat)
+                Conversation { agent: &agent, session: &mut session }
+                    .answer(&Ask { cancel: self.cancel.clone(), ..ask }, &mut chat)
             });
             let turn = std::panic::catch_unwind(work)
                 .unwrap_or_else(|_| Turn::failed(anyhow!("Hestia broke down. Its log says where")));
@@ -296,15 +315,13 @@ impl Exchange<'_> {
 
     /// What the terminal does between messages. Any new message stops it, and what is left stays queued.
     fn tidy(self) {
-        let Some((agent, mut session, turn)) =
-            self.done.filter(|(agent, _, turn)| agent.model.has_local() && turn.held.is_none())
-        else {
+        let Some((agent, mut session, turn)) = self.done else {
             return;
         };
         let page = Page::default();
         let mut chat = Chat { page: &page, workspace: Default::default(), question: None, notices: Vec::new() };
-        let learned = agent.learn(&session, &turn, self.cancel, &mut chat);
-        let done = learned.and_then(|()| agent.idle(&mut session, self.cancel, &mut drop));
+        Conversation { agent: &agent, session: &mut session }.learn(&turn, self.cancel, &mut chat);
+        let done = if agent.model.has_local() { agent.idle(&mut session, self.cancel, &mut drop) } else { Ok(()) };
         done.err()
             .filter(|_| !self.cancel.is_set())
             .iter()

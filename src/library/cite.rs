@@ -1,19 +1,15 @@
 //! Sentences as quotations, and finding the ones that an answer rests on.
 
-use std::sync::LazyLock;
-
-use regex::Regex;
-use unicode_segmentation::UnicodeSegmentation;
-
 use crate::protocol::Citation;
-use crate::search::{self, Term, words};
+use crate::search::lexicon;
+use crate::search::{self, Term};
 use crate::store::Passage;
 use crate::text::{head, is_cjk};
 
 const LONGEST_QUOTE: usize = 600;
 const MAX_CITATIONS: usize = 3;
-/// A full stop after these ends no sentence.
-const ABBREVIATIONS: [&str; 8] = ["al", "fig", "eq", "no", "st", "cf", "sec", "inc"];
+/// The share of what an answer adds that one sentence has to hold, unless it has a name or a figure of it.
+const RESTS: f32 = 0.3;
 
 /// The words of a text that are worth finding: its terms, and in CJK each pair of characters.
 pub struct Wanted {
@@ -30,7 +26,7 @@ impl Wanted {
 
     /// Without what `other` has.
     fn beyond(mut self, other: &str) -> Self {
-        self.terms.retain(|term| !term.is_in(other) && !words::listed("framing", &term.word));
+        self.terms.retain(|term| !term.is_in(other) && !lexicon::listed("framing", &term.word));
         self.pairs.retain(|pair| !other.contains(pair));
         self
     }
@@ -58,24 +54,12 @@ pub fn sentences(passage: &Passage) -> Vec<&str> {
             || line.len() > 25 && next.starts_with(char::is_lowercase);
         flat += &if goes_on && passage.header.is_empty() { line.replace('\n', " ") } else { line.to_owned() };
     }
-    // A footnote's mark belongs to the sentence before it, as a closing bracket does.
-    static MARKS: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\[[0-9]{1,3}\]").expect("a fixed pattern"));
-    let flat = MARKS.replace_all(&flat, |found: &regex::Captures| ")".repeat(found[0].len()));
     let ends: Vec<_> = match passage.header.is_empty() {
-        true => flat.split_sentence_bound_indices().map(|(at, sentence)| at + sentence.len()).collect(),
+        true => crate::text::sentence_ranges(&flat).into_iter().map(|range| range.end).collect(),
         false => text.match_indices('\n').map(|(at, _)| at + 1).chain([text.len()]).collect(),
     };
     let (mut all, mut start) = (Vec::new(), 0);
     for end in ends {
-        let last = flat[start..end].strip_suffix(". ").and_then(|rest| rest.rsplit([' ', '(', '~']).next());
-        let is_short = |word: &str| {
-            word.len() == 1 && word.starts_with(char::is_uppercase)
-                || words::listed("titles", word)
-                || ABBREVIATIONS.contains(&word.to_lowercase().as_str())
-        };
-        if end < text.len() && last.is_some_and(is_short) {
-            continue;
-        }
         let mut rest = text[std::mem::replace(&mut start, end)..end].trim();
         while !rest.is_empty() {
             let cut = head(rest, LONGEST_QUOTE);
@@ -91,12 +75,10 @@ pub fn sentences(passage: &Passage) -> Vec<&str> {
     all
 }
 
-/// A stretch of a passage that is put before the model.
-#[derive(Clone, Debug)]
-pub struct Quote {
-    pub passage: Passage,
-    pub text: String,
-    pub score: f32,
+/// A sentence or a row of a passage.
+pub struct Quote<'a> {
+    pub passage: &'a Passage,
+    pub text: &'a str,
 }
 
 fn cells(line: &str, header: &str) -> Vec<String> {
@@ -117,11 +99,11 @@ fn cells(line: &str, header: &str) -> Vec<String> {
         .unwrap_or_default()
 }
 
-impl Quote {
+impl Quote<'_> {
     /// As the model reads it: on one line, and a table's row with the names of its columns.
     pub fn shown(&self) -> String {
         let header = &self.passage.header;
-        let [names, values] = [header, &self.text].map(|line| cells(line, header));
+        let [names, values] = [header, self.text].map(|line| cells(line, header));
         if header.is_empty() || *header == self.text || names.len() < values.len() || values.len() < 2 {
             return self.text.split_whitespace().collect::<Vec<_>>().join(" ");
         }
@@ -133,59 +115,39 @@ impl Quote {
         named.map(|cell| cell.trim_start_matches(": ").to_owned()).collect::<Vec<_>>().join(", ")
     }
 
-    /// `None` unless the passage has the text, word for word.
-    pub fn citation(&self) -> Option<Citation> {
-        let Passage { path, page, heading, text, .. } = &self.passage;
-        text.contains(&self.text).then(|| Citation {
-            path: path.clone(),
-            page: *page,
-            heading: heading.clone(),
-            quote: self.text.clone(),
-        })
+    fn citation(&self) -> Citation {
+        let Passage { path, page, heading, .. } = self.passage;
+        Citation { path: path.clone(), page: *page, heading: heading.clone(), quote: self.text.to_owned() }
     }
 }
 
-/// The fewest quotes that hold what an answer adds to its question, and the numbers and names of the answer that none holds.
-pub fn cite(question: &str, answer: &str, quotes: &[Quote]) -> (Vec<Citation>, Vec<String>) {
-    let names: String = quotes
+/// The fewest sentences that hold what an answer adds to its question, and the answer's names that no passage has.
+pub fn cite(question: &str, answer: &str, passages: &[Passage]) -> (Vec<Citation>, Vec<String>) {
+    let quotes: Vec<_> = passages
         .iter()
-        .map(|quote| format!(" {} page {}", quote.passage.path, quote.passage.page.unwrap_or(0)))
+        .flat_map(|passage| sentences(passage).into_iter().map(move |text| Quote { passage, text }))
         .collect();
-    let (mut rest, mut cited) = (Wanted::new(answer).beyond(&format!("{question}{names}")), Vec::<&Quote>::new());
+    let places: String = passages.iter().map(|own| format!(" {} page {}", own.path, own.page.unwrap_or(0))).collect();
+    let (asked, mut rest) = (Wanted::new(question), Wanted::new(answer).beyond(&format!("{question}{places}")));
+    let mut cited = Vec::new();
     while cited.len() < MAX_CITATIONS {
-        // Of equals, the one that is the most relevant.
-        let Some(best) = quotes.iter().rev().max_by(|a, b| rest.share(&a.shown()).total_cmp(&rest.share(&b.shown())))
-        else {
+        // Of equals, the one that is nearest to the question.
+        let scored = quotes.iter().rev().map(|quote| (rest.share(&quote.shown()), asked.share(&quote.shown()), quote));
+        let Some((share, _, best)) = scored.max_by(|a, b| (a.0 + 0.1 * a.1).total_cmp(&(b.0 + 0.1 * b.1))) else {
             break;
         };
-        let found = rest.share(&best.shown()) * rest.len() as f32;
-        if !cited.is_empty() && found < 1.5 && !rest.terms.iter().any(|term| term.exact && term.is_in(&best.text)) {
+        let is_enough = if cited.is_empty() { share >= RESTS } else { share * rest.len() as f32 >= 1.5 };
+        let is_specific = |term: &Term| term.exact || term.word.contains(char::is_numeric);
+        if !is_enough && !rest.terms.iter().any(|term| is_specific(term) && term.is_in(best.text)) {
             break;
         }
-        cited.push(best);
+        cited.push(best.citation());
         rest = rest.beyond(&best.shown());
     }
-    let sources: String =
-        quotes.iter().map(|quote| format!("{} {} ", quote.passage.in_context(&quote.shown()), quote.text)).collect();
-    let known: Vec<_> = [&sources, question, &names].into_iter().flat_map(figures).map(digits).collect();
-    let names = rest
-        .terms
-        .into_iter()
-        .filter(|term| term.exact && term.word.starts_with(char::is_alphabetic) && !term.is_in(&sources));
-    // One digit may be spelled out in the source.
-    let numbers = figures(answer).filter(|figure| figure.len() > 1 && !known.contains(&digits(figure)));
-    (
-        cited.iter().filter_map(|quote| quote.citation()).collect(),
-        names.map(|term| term.word).chain(numbers.map(String::from)).collect(),
-    )
-}
-
-fn figures(text: &str) -> impl Iterator<Item = &str> {
-    static FIGURES: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"[0-9]+([.,][0-9]+)*").expect("a fixed pattern"));
-    FIGURES.find_iter(text).map(|found| found.as_str())
-}
-
-/// Languages differ in how they group digits and mark decimals.
-fn digits(figure: &str) -> String {
-    figure.replace(['.', ','], "")
+    let is_stray = |term: &Term| {
+        let is_name = term.exact && term.word.starts_with(char::is_alphabetic);
+        is_name && !cited.is_empty() && passages.iter().all(|own| !term.is_in(&own.in_context(&own.text)))
+    };
+    let stray = rest.terms.into_iter().filter(is_stray).map(|term| term.word).collect();
+    (cited, stray)
 }

@@ -15,10 +15,12 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 use super::{Library, is_latin};
 use crate::extract::{self, Document, Format};
 use crate::protocol::{Cancel, Embedder, Event, Sink};
-use crate::search::words;
 use crate::secrets;
 use crate::store::{Filed, Filing, Passage};
 
+/// The endings of files that hold no text.
+const MEDIA: &str =
+    "png jpg jpeg gif webp heic mp3 mp4 mov mkv wav zip gz xz tar iso gguf safetensors bin so o a rlib db";
 /// In characters. A passage is what keywords find, and it lies within one page or heading.
 const PASSAGE: std::ops::Range<usize> = 1200..2400;
 const CJK_PASSAGE: std::ops::Range<usize> = 700..1100;
@@ -117,7 +119,7 @@ impl Library {
             filed.stamp = stamp(&facts);
             ensure!(!secrets::is_named_as_one(file), "it is named as a file of secrets, so it was left out");
             let ending = file.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-            ensure!(is_named || !words::listed("media", &ending), NO_DOCUMENT);
+            ensure!(is_named || !MEDIA.split(' ').any(|own| own.eq_ignore_ascii_case(&ending)), NO_DOCUMENT);
             filed.hash = if facts.is_file() && facts.len() <= 1 << 30 { hash(file)? } else { 0 };
             let is_its = |old: &Filed| {
                 old.path == path && is_known

@@ -18,8 +18,8 @@ use crate::embed::MiniLm;
 use crate::store::{Source, Store};
 use crate::text::is_cjk;
 
-pub use cite::{Quote, cite};
-pub use evidence::{Evidence, Support};
+pub use cite::cite;
+pub use evidence::shown;
 pub use ingest::{Failed, NO_DOCUMENT, Report, passages};
 pub use search::Hit;
 pub use summary::{Summary, summarize};
@@ -40,7 +40,7 @@ pub struct Library {
 }
 
 /// Whether a text is in a script that the English models know.
-fn is_latin(text: &str) -> bool {
+pub fn is_latin(text: &str) -> bool {
     // A CJK character says about as much as a short word.
     let weight = |c: char| {
         if c < '\u{250}' {

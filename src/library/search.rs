@@ -84,11 +84,11 @@ impl Library {
         let reranker = self.reranker.as_ref().filter(|_| is_latin(text) && best > 1 && !query.strict);
         let relevance = reranker.map_or(Ok(vec![0.0; best]), |reranker| reranker.relevance(text, &texts))?;
         let least = relevance.iter().fold(0.0, |least: f32, score| least.min(*score));
-        let phrase = crate::search::words::plain(text);
+        let phrase = crate::text::tokens::plain(text);
         for (hit, relevance) in hits.iter_mut().zip(relevance) {
             let covered = sentences(&hit.passage).into_iter().map(|sentence| terms.share(sentence)).fold(0.0, f32::max);
             // What has the query word for word comes first.
-            let is_quoted = phrase.len() > 12 && crate::search::words::plain(&hit.passage.text).contains(&phrase);
+            let is_quoted = phrase.len() > 12 && crate::text::tokens::plain(&hit.passage.text).contains(&phrase);
             hit.score += SENTENCE * covered + RELEVANCE * (relevance - least) + f32::from(is_quoted);
         }
         hits.sort_by(|a, b| b.score.total_cmp(&a.score));

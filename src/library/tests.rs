@@ -42,8 +42,8 @@ impl Shelf {
         self.library.search(query, 10, &[]).unwrap().into_iter().map(name).collect()
     }
 
-    fn evidence(&self, question: &str) -> Evidence {
-        self.library.evidence(question, &[], &Cancel::default()).unwrap()
+    fn evidence(&self, question: &str) -> Vec<Passage> {
+        self.library.evidence(question, &[], 4000, &Cancel::default()).unwrap()
     }
 }
 
@@ -96,32 +96,34 @@ fn chinese_and_any_punctuation_are_searched() {
 }
 
 #[test]
-fn only_what_answers_is_evidence_and_a_changed_file_is_read_again() {
+fn only_whole_passages_on_the_subject_are_evidence_and_a_changed_file_is_read_again() {
     let shelf = Shelf::with_models(&[("a.md", BEES), ("b.txt", "The violin needs new strings.")]);
     let question = "How much honey did the Elm hive give?";
-    let Evidence { support, quotes } = shelf.evidence(question);
-    assert_eq!((support, quotes.len()), (Support::Found, 1));
-    assert_eq!(quotes[0].text, "The Elm hive gave 31.5 kg of honey in 2024.");
-    assert_eq!(shelf.evidence("How much honey did the Birch hive give?").support, Support::Lacking);
-    assert_eq!(shelf.evidence("Who painted the Sistine Chapel?").support, Support::Unrelated);
+    let found = shelf.evidence(question);
+    assert!(
+        found.iter().all(|passage| passage.path.ends_with("a.md")) && found[0].text.contains("31.5 kg"),
+        "{found:?}"
+    );
+    assert!(shelf.evidence("Who painted the Sistine Chapel?").is_empty());
+    let others = [question, "榆树蜂箱产了多少蜂蜜？", "Wie viel Honig gab der Stock?"]
+        .map(|own| shelf.library.other_languages(own).unwrap().len());
+    assert_eq!(others, [0, 1, 1]);
     shelf.folder.write("a.md", BEES.replace("31.5", "8"));
-    assert_has(&shelf.evidence(question).quotes[0].text, "gave 8 kg");
+    assert_has(&shelf.evidence(question)[0].text, "gave 8 kg");
     std::fs::remove_file(shelf.folder.path("a.md")).unwrap();
-    assert_eq!(shelf.evidence(question).support, Support::Unrelated);
+    assert!(shelf.evidence(question).is_empty());
 }
 
 #[test]
-fn a_citation_is_verbatim_and_a_stray_figure_or_name_is_told() {
-    let passage = Passage { text: BEES.into(), page: Some(3), ..Passage::default() };
-    let quote = |text: &str| Quote { passage: passage.clone(), text: text.into(), score: 0.0 };
-    let quotes = [quote("Wasps came in May."), quote("The Elm hive gave 31.5 kg of honey in 2024.")];
-    let (citations, stray) = cite("How much?", "It gave 31,5 kg of honey.", &quotes);
+fn a_citation_is_the_sentence_that_an_answer_rests_on_and_a_stray_name_is_told() {
+    let passages = [Passage { text: BEES.into(), page: Some(3), ..Passage::default() }];
+    let (citations, stray) = cite("How much?", "It gave 31,5 kg of honey.", &passages);
     assert_eq!(
-        (citations.len(), &citations[0].quote, citations[0].page, stray.len()),
-        (1, &quotes[1].text, Some(3), 0)
+        (citations.len(), &*citations[0].quote, citations[0].page, stray.len()),
+        (1, "The Elm hive gave 31.5 kg of honey in 2024.", Some(3), 0)
     );
-    assert_eq!(cite("How much?", "It gave 1.5 kg of honey in Oslo.", &quotes).1, ["Oslo", "1.5"]);
-    assert!(quote("The Elm hive gave a lot.").citation().is_none());
+    assert_eq!(cite("How much?", "It gave 31.5 kg of honey in Oslo.", &passages).1, ["Oslo"]);
+    assert!(cite("How much honey from Birch?", "There is no record of honey from Birch.", &passages).0.is_empty());
 }
 
 #[test]

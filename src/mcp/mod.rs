@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::policy;
-use crate::protocol::{Action, CallShape, Cancel, Effect, Event, Permit, Risk, Scene, Sink, Tool, ToolSpec};
+use crate::protocol::{Action, Cancel, Effect, Event, Permit, Risk, Sink, Tool, ToolSpec};
 use crate::text::{head, one_line};
 use connection::Connection;
 
@@ -47,11 +47,7 @@ pub struct Remote {
     risk: Risk,
 }
 
-impl Remote {
-    pub fn is_drastic(&self) -> bool {
-        self.risk == Risk::High
-    }
-}
+impl Remote {}
 
 impl std::fmt::Debug for Remote {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
@@ -75,13 +71,6 @@ impl Server {
     fn time(&self, default: Duration) -> Duration {
         let own = self.settings.as_ref().ok().and_then(|settings| settings.timeout);
         own.map_or(default, |seconds| Duration::from_secs(seconds.into()))
-    }
-
-    /// Whether its settings name a folder that holds `path`.
-    pub fn holds(&self, path: &Path) -> bool {
-        let named =
-            self.settings.iter().flat_map(|settings| &settings.args).map(|word| crate::config::expand_home(word));
-        named.filter(|folder| folder.is_absolute()).any(|folder| path.starts_with(folder))
     }
 
     /// A connection that fails is dropped, so the next use starts the server anew.
@@ -228,9 +217,5 @@ impl Tool for Remote {
             reply.with_context(|| format!("the MCP server {} failed", server.name))?
         };
         Ok(Action { effects, run: Box::new(run) })
-    }
-
-    fn ground(&self, _: &Scene) -> Vec<CallShape> {
-        Vec::new()
     }
 }

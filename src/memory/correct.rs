@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Memory, facts, hindsight, notes};
+use super::{Memory, Target, facts, hindsight, notes};
 use crate::protocol::Sink;
 use crate::store::{Profile, Review};
 
@@ -37,7 +37,8 @@ impl Memory {
     /// A pinned belief is in the notes, and is not moved out when they are full.
     pub fn pin(&self, id: i64, pinned: bool, sink: Sink) -> Result<()> {
         let profile = Profile { pinned, ..self.profile(id)? };
-        let (target, others) = (Self::target(&profile.belief), self.current()?);
+        let target = if self.notes(Target::Memory)?.contains(&profile.belief) { Target::Memory } else { Target::User };
+        let others = self.current()?;
         let (kept, (_, limit)) = (self.notes(target)?, self.fullness(target)?);
         let stay = others.iter().filter(|other| other.id == id || other.pinned && kept.contains(&other.belief));
         let length: usize = stay.map(|other| other.belief.chars().count()).sum();

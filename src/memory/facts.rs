@@ -8,19 +8,19 @@ use serde_json::json;
 use super::{Memory, Target, notes};
 use crate::context::Aside;
 use crate::protocol::{Message, Sink};
-use crate::search::{Term, speech, terms, words};
+use crate::search::terms;
 use crate::store::{Profile, Subject};
-use crate::text::{head, one_line};
+use crate::text::{head, is_question, one_line, sentences, tokens};
 
 const TOPIC_WORDS: usize = 5;
-const MAX_RIVALS: usize = 3;
+const MAX_RIVALS: usize = 2;
 const MAX_SOURCES: usize = 20;
 const README_BYTES: usize = 800;
 const KEPT_REQUESTS: usize = 3;
-/// The model's share for "changed" at which a fact is superseded: as a rule, and after a word like "now".
-const CHANGED: [f32; 2] = [0.65, 0.28];
-/// After such a word, facts this alike are on one topic even with no word in common.
-const ALIKE: f32 = 0.55;
+/// The model's share for "changed" at which a fact is superseded.
+const CHANGED: f32 = 0.6;
+/// The likeness from which the model is asked whether one fact replaces another.
+const ALIKE: f32 = 0.3;
 
 pub struct Fact<'a> {
     pub text: &'a str,
@@ -28,13 +28,12 @@ pub struct Fact<'a> {
     pub workspace: &'a str,
     /// When it was said, or empty for now.
     pub time: &'a str,
-    /// Whether it goes into the notes too.
-    pub noted: bool,
+    /// The file of notes that it goes into.
+    pub target: Target,
 }
 
 fn topic(text: &str) -> Vec<String> {
-    let mut all = terms(text);
-    all.retain(|term| !words::listed("changing", &term.word));
+    let all = terms(text);
     let has_plain = all.iter().any(|term| !term.exact);
     all.into_iter()
         .filter(|term| !(term.exact && has_plain))
@@ -44,8 +43,7 @@ fn topic(text: &str) -> Vec<String> {
 }
 
 pub(super) fn profile(text: &str) -> Profile {
-    let intention = if words::says(text, "intending") { text.to_owned() } else { String::new() };
-    Profile { topic: topic(text).join(" "), belief: notes::entry(text), intention, ..Profile::default() }
+    Profile { topic: topic(text).join(" "), belief: notes::entry(text), ..Profile::default() }
 }
 
 /// What a profile is matched by. A fact keeps the topic of the one that it replaced, since it may only say "it".
@@ -61,6 +59,15 @@ pub(super) fn key(profile: &Profile) -> String {
     }
 }
 
+/// Whether a message has all the names of a text, and most of its other words.
+pub(super) fn is_said(text: &str, message: &str, in_questions_too: bool) -> bool {
+    let said: Vec<_> = sentences(message).into_iter().filter(|own| in_questions_too || !is_question(own)).collect();
+    // A model writes "the user" for "I".
+    let (said, terms) = (format!("user {}", said.join(" ")), terms(text));
+    let missing: Vec<_> = terms.iter().filter(|term| !term.is_in(&said)).collect();
+    3 * missing.len() <= terms.len() && !terms.is_empty() && !missing.iter().any(|term| term.exact)
+}
+
 impl Memory {
     /// The profiles that nothing has superseded, the oldest first.
     pub fn current(&self) -> Result<Vec<Profile>> {
@@ -69,22 +76,10 @@ impl Memory {
 
     /// The known fact that cannot be true along with a new one.
     fn rival(&self, fact: &Fact, known: Vec<Profile>, aside: Aside, sink: Sink) -> Result<Option<Profile>> {
-        let sentence =
-            speech::sentences(&fact.source.content).into_iter().find(|sentence| sentence.contains(fact.text));
-        let (is_cued, probe) = (words::says(sentence.unwrap_or(fact.text), "changing"), self.probe(fact.text)?);
-        // "It's green now" can only be about the fact before it.
-        let latest = known.last().map(|last| last.id).filter(|_| is_cued && speech::points_back(fact.text));
-        let likeness =
-            |old: &Profile| probe.likeness(&key(old), old.vector.as_ref()) + f32::from(Some(old.id) == latest);
-        // Only part of a fact with an "and" may have changed, so it stays beside the newer one.
-        let others =
-            known.into_iter().filter(|old| !old.sources.contains(&fact.source.id) && !old.belief.contains(" and "));
-        let is_rival = |(likeness, old): &(f32, Profile)| {
-            Some(old.id) == latest
-                || share_subject(old, fact.text, is_cued)
-                    && (share_topic(old, fact.text, is_cued) || is_cued && *likeness >= ALIKE)
-        };
-        let mut rivals: Vec<_> = others.map(|old| (likeness(&old), old)).filter(is_rival).collect();
+        let probe = self.probe(fact.text)?;
+        let others = known.into_iter().filter(|old| !old.sources.contains(&fact.source.id));
+        let scored = others.map(|old| (probe.likeness(&key(&old), old.vector.as_ref()), old));
+        let mut rivals: Vec<_> = scored.filter(|(likeness, _)| *likeness >= ALIKE).collect();
         rivals.sort_by(|a, b| b.0.total_cmp(&a.0));
         for (_, old) in rivals.into_iter().take(MAX_RIVALS) {
             let mut pair = [&old.belief, fact.text].map(|text| one_line(text, 200));
@@ -92,7 +87,7 @@ impl Memory {
                 pair.reverse();
             }
             if aside.judge("replaces.j2", json!({ "old": pair[0], "new": pair[1] }), ["changed", "both"], sink)?
-                >= CHANGED[usize::from(is_cued)]
+                >= CHANGED
             {
                 return Ok(Some(old));
             }
@@ -105,10 +100,12 @@ impl Memory {
         self.follow_notes()?;
         self.index(0, aside.cancel, sink)?;
         let known: Vec<_> = self.current()?.into_iter().filter(|old| old.kind == Subject::Fact).collect();
-        let same = known.iter().find(|old| words::plain(&old.belief) == words::plain(fact.text)).cloned();
-        let rival = if same.is_some() { None } else { self.rival(fact, known, aside, sink)? };
-        let sentence =
-            speech::sentences(&fact.source.content).into_iter().find(|sentence| sentence.contains(fact.text));
+        let same = known.iter().find(|old| tokens::plain(&old.belief) == tokens::plain(fact.text)).cloned();
+        let is_settled = same.as_ref().is_some_and(|same| !same.sources.contains(&fact.source.id));
+        let rival = if is_settled { None } else { self.rival(fact, known, aside, sink)? };
+        let own = terms(fact.text);
+        let shared = |sentence: &&str| own.iter().filter(|term| term.is_in(sentence)).count();
+        let sentence = sentences(&fact.source.content).into_iter().rev().max_by_key(shared);
         let fresh = || Profile {
             context: one_line(sentence.unwrap_or(""), 300),
             updated_at: fact.time.into(),
@@ -133,37 +130,18 @@ impl Memory {
         }
         let id = self.store.save_profile(&new)?;
         if let Some(old) = &earlier {
-            self.replace_note(&old.belief, Some(&new.belief), sink)?;
+            self.replace_note(&old.belief, Some(&*new.belief).filter(|_| !new.noted), sink)?;
             self.store.save_profile(&Profile { superseded_by: Some(id), ..old.clone() })?;
         }
-        if fact.noted && new.superseded_by.is_none() && !new.noted && !earlier.as_ref().is_some_and(|old| old.noted) {
-            self.note(Self::target(fact.text), &new.belief, sink)?;
+        if new.superseded_by.is_none() && !new.noted && !earlier.as_ref().is_some_and(|old| old.noted) {
+            self.note(fact.target, &new.belief, sink)?;
         }
         Ok(earlier.map(|old| old.belief))
     }
 
-    /// The file that a note belongs in: USER.md if it is in the first person.
-    pub fn target(text: &str) -> Target {
-        if words::says(text, "own") || text.to_lowercase().contains("user") || text.contains('我') {
-            Target::User
-        } else {
-            Target::Memory
-        }
-    }
-
-    /// The id of a recent message in which the user has said a thing: all its names, and most of its other words.
+    /// The id of a recent message in which the user has said a thing.
     pub fn support(&self, text: &str) -> Option<i64> {
-        let mut terms = terms(text);
-        terms.retain(|term| !words::listed("listing", &term.word));
-        let supports = |request: &&Message| {
-            let said = speech::sentences(&request.content)
-                .into_iter()
-                .filter(|sentence| !speech::asks(sentence) || words::says(sentence, "polite"));
-            let said = said.collect::<Vec<_>>().join(" ");
-            let missing: Vec<_> = terms.iter().filter(|term| !term.is_in(&said)).collect();
-            3 * missing.len() <= terms.len() && !terms.is_empty() && !missing.iter().any(|term| term.exact)
-        };
-        self.present().requests.iter().rfind(supports).map(|request| request.id)
+        self.present().requests.iter().rfind(|request| is_said(text, &request.content, false)).map(|request| request.id)
     }
 
     /// Adds a note, or puts it or nothing in the place of a belief, which stays in the profiles' history.
@@ -176,17 +154,11 @@ impl Memory {
         sink: Sink,
     ) -> Result<()> {
         let known = self.current()?;
-        // Code has kept the user's own words already if they asked for that.
-        let is_kept = |new: &str| {
-            let restated =
-                terms(new).into_iter().filter(|term| !words::listed("listing", &term.word)).collect::<Vec<_>>();
-            let mut own = known.iter().filter(|fact| fact.noted && source.is_some_and(|id| fact.sources.contains(&id)));
-            own.any(|fact| Some(fact.belief.as_str()) != old && restated.iter().all(|term| term.is_in(&fact.belief)))
-        };
         let mut successor = None;
-        if let Some(new) = new.filter(|new| !is_kept(new)) {
+        if let Some(new) = new {
             self.note(target, new, sink)?;
-            for mut fact in self.current()?.into_iter().filter(|fact| words::plain(&fact.belief) == words::plain(new)) {
+            for mut fact in self.current()?.into_iter().filter(|fact| tokens::plain(&fact.belief) == tokens::plain(new))
+            {
                 fact.sources.extend(source.filter(|id| !fact.sources.contains(id)));
                 successor = Some(self.store.save_profile(&fact)?);
             }
@@ -223,26 +195,6 @@ impl Memory {
         new.vector = self.vector(&key(&new))?;
         self.store.save_profile(&new).map(drop)
     }
-}
-
-/// Whether two facts are about one thing, as "my locker number" and "my phone number" are not. A small model does not
-/// see that. A correction may name the thing more briefly.
-fn share_subject(old: &Profile, new: &str, is_cued: bool) -> bool {
-    let is_within = |fact: &str, other: &str| {
-        terms(&speech::subject(fact)).iter().all(|term| term.is_in(other) || words::listed("changing", &term.word))
-    };
-    let is_named = !speech::subject(new).is_empty();
-    is_within(new, &key(old)) && (is_within(&old.belief, new) || is_cued && is_named)
-}
-
-/// Whether two facts have a word in common. A name counts only in a correction.
-fn share_topic(old: &Profile, new: &str, is_cued: bool) -> bool {
-    let old = key(old);
-    let counts = |term: &Term| {
-        (is_cued || !term.exact) && !words::listed("changing", &term.word) && !words::listed("stating", &term.word)
-    };
-    terms(new).iter().any(|term| counts(term) && term.is_in(&old))
-        || ["residing", "employed"].iter().any(|list| words::says(&old, list) && words::says(new, list))
 }
 
 /// Whether a known fact was said after a new one, as when old sessions are imported.

@@ -25,10 +25,8 @@ use crate::search::{Term, terms};
 use crate::store::{Store, Vector};
 
 pub use correct::LASTING;
-pub use facts::Fact;
 pub use forget::{Erased, FORGOTTEN, Forget, MEMORY_TOOLS, Sweeper};
 pub use notes::Target;
-pub use recall::Bearing;
 
 const EMBEDDED_AT_ONCE: usize = 64;
 

@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use super::{FORGOTTEN, Memory, facts};
 use crate::config::private_folder;
 use crate::protocol::{Event, Sink};
-use crate::search::words;
 use crate::store::{Profile, Subject};
 use crate::text;
+use crate::text::tokens;
 
 const SEPARATOR: &str = "\n§\n";
 
@@ -53,9 +53,9 @@ fn consolidate(entries: &mut Vec<String>, limit: usize, pinned: &[&String]) -> V
     let mut moved: Vec<_> =
         entries.extract_if(.., |entry| entry.chars().count() > limit && !pinned.contains(&&*entry)).collect();
     if length(entries) > limit {
-        let plain: Vec<_> = entries.iter().map(|entry| format!(" {} ", words::plain(entry))).collect();
+        let plain: Vec<_> = entries.iter().map(|entry| format!(" {} ", tokens::plain(entry))).collect();
         let is_repeated = |entry: &mut String| {
-            let own = format!(" {} ", words::plain(entry));
+            let own = format!(" {} ", tokens::plain(entry));
             !pinned.contains(&&*entry) && plain.iter().any(|other| other.len() > own.len() && other.contains(&own))
         };
         moved.extend(entries.extract_if(.., is_repeated));
@@ -160,7 +160,7 @@ impl Memory {
 
     pub fn note(&self, target: Target, text: &str, sink: Sink) -> Result<()> {
         anyhow::ensure!(!entry(text).is_empty(), "There is nothing in that note. Give its text");
-        let is_same = |other: &String| words::plain(other) == words::plain(text);
+        let is_same = |other: &String| tokens::plain(other) == tokens::plain(text);
         self.edit_notes(target, sink, |entries| entries.extend((!entries.iter().any(is_same)).then(|| entry(text))))
     }
 

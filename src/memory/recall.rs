@@ -6,16 +6,16 @@ use serde::Serialize;
 use super::{Memory, Probe, facts, forget};
 use crate::protocol::{Cancel, Sink};
 use crate::search::history::Search;
-use crate::search::{self, speech, words};
+use crate::search::{self, lexicon};
 use crate::store::{Profile, Review, Subject};
 use crate::text::{self, one_line};
 
-/// How alike a fact has to be: as a rule, and for a question about the user.
-const RELEVANT: [f32; 2] = [0.55, 0.33];
-/// What is added to that for a sentence from a past message, of which there are many more.
-const UNPROVEN: f32 = 0.15;
-const GUESS: f32 = 0.12;
-const MAX_GUESSES: usize = 3;
+/// How alike a fact has to be.
+const RELEVANT: f32 = 0.4;
+/// What is taken off for a sentence from a past message, of which there are many more.
+const UNPROVEN: f32 = 0.08;
+/// The cosine from which a message with none of a query's words is worth showing.
+const CLOSE: f32 = 0.33;
 const PROJECT: f32 = 0.45;
 /// How far behind the best a fact may be.
 const SPREAD: f32 = 0.25;
@@ -40,8 +40,6 @@ pub struct Recalled {
 pub struct Bearing {
     /// The oldest first.
     pub facts: Vec<Recalled>,
-    /// For a question about the user the nearest facts, however far. They need checking.
-    pub guesses: Vec<Recalled>,
     /// One in another folder.
     pub project: Option<Profile>,
     pub review: Option<Review>,
@@ -53,10 +51,6 @@ fn day(time: &str) -> String {
 
 fn recalled(text: &str, key: String, time: &str) -> Recalled {
     Recalled { text: one_line(text, 400), day: day(time), key, time: time.to_owned() }
-}
-
-fn least(text: &str) -> f32 {
-    RELEVANT[usize::from(words::says(text, "own") || text.contains('我'))]
 }
 
 impl Memory {
@@ -84,7 +78,7 @@ impl Memory {
         self.follow_notes()?;
         self.index(0, &Cancel::default(), sink)?;
         let mut all = self.scored(&self.probe(text)?)?;
-        all.retain(|(score, profile)| *score >= if profile.kind == Subject::Project { PROJECT } else { least(text) });
+        all.retain(|(score, profile)| *score >= if profile.kind == Subject::Project { PROJECT } else { RELEVANT });
         Ok(all)
     }
 
@@ -92,14 +86,23 @@ impl Memory {
     fn said(&self, text: &str, probe: &Probe, in_view: &[i64]) -> Result<Vec<(f32, Recalled)>> {
         let (profiles, mut sentences) = (self.store.profiles()?, Vec::new());
         let found = self.search(&Search::new(text::head(text, 2000), 2 * MAX_SENTENCES), &mut drop)?;
+        let has_led_to_call = |entry: &crate::store::Entry| {
+            let next = self.store.entries(&[entry.message.id + 1])?;
+            anyhow::Ok(next.iter().any(|next| next.session == entry.session && !next.message.calls.is_empty()))
+        };
         for entry in found.iter().map(|found| &found.entry) {
             let message = &entry.message;
-            if message.is_request() && message.files.is_empty() && !in_view.contains(&message.id) {
+            // What stands beside a question or a file is about that, and a long message is pasted text.
+            let is_own =
+                message.files.is_empty() && !message.content.contains(['?', '？']) && message.content.len() <= 2000;
+            if message.is_request() && is_own && !in_view.contains(&message.id) && !has_led_to_call(entry)? {
                 let is_new = |sentence: &&str| {
-                    !profiles.iter().any(|profile| profile.kind == Subject::Fact && sentence.contains(&profile.belief))
+                    let holds = |fact: &Profile| fact.sources.contains(&message.id) || sentence.contains(&fact.belief);
+                    !profiles.iter().any(|profile| profile.kind == Subject::Fact && holds(profile))
+                        && !crate::secrets::is_told_in(sentence)
                 };
                 let said = forget::remainder(&message.content);
-                let own = speech::told_sentences(&said).into_iter().filter(is_new);
+                let own = text::sentences(&said).into_iter().filter(is_new);
                 let speaker = if message.name.is_empty() { String::new() } else { format!("{}: ", message.name) };
                 sentences.extend(own.map(|sentence| (format!("{speaker}{sentence}"), &entry.time)));
             }
@@ -110,7 +113,7 @@ impl Memory {
         let scored = sentences.iter().zip(vectors).map(|((sentence, time), vector)| {
             (probe.likeness(sentence, vector.as_ref()), recalled(sentence, sentence.clone(), time))
         });
-        Ok(scored.filter(|(score, _)| *score >= least(text) + UNPROVEN).collect())
+        Ok(scored.filter(|(score, _)| *score >= RELEVANT + UNPROVEN).collect())
     }
 
     /// What to put before a message that is said in `workspace`. `in_view` has the ids of what the model still sees.
@@ -120,10 +123,7 @@ impl Memory {
         let probe = self.probe(text)?;
         let (projects, known): (Vec<_>, Vec<_>) =
             self.scored(&probe)?.into_iter().partition(|(_, profile)| profile.kind == Subject::Project);
-        let near = known.iter().take(MAX_GUESSES).filter(|(score, _)| *score >= GUESS && speech::asks_own(text));
-        let guesses = near.map(|(_, fact)| recalled(&fact.belief, facts::key(fact), &fact.updated_at)).collect();
-        let wants_all = words::says(text, "introducing") && speech::asks(text);
-        let relevant = known.into_iter().filter(|(score, _)| *score >= least(text) || wants_all);
+        let relevant = known.into_iter().filter(|(score, _)| *score >= RELEVANT);
         let mut facts: Vec<_> = relevant
             .map(|(score, fact)| (score, recalled(&fact.belief, facts::key(&fact), &fact.updated_at)))
             .collect();
@@ -135,16 +135,15 @@ impl Memory {
         // A question about several things needs the fact for each, however far behind it is.
         let mut open: Vec<_> = probe.terms.iter().collect();
         let is_needed = |(score, fact): &(f32, Recalled)| {
-            open.extract_if(.., |term| term.is_in(&fact.key)).count() > 0 || *score >= best - SPREAD || wants_all
+            open.extract_if(.., |term| term.is_in(&fact.key)).count() > 0 || *score >= best - SPREAD
         };
-        let most = if wants_all { 3 * MAX_FACTS } else { MAX_FACTS };
-        let mut facts: Vec<_> = facts.into_iter().filter(is_needed).take(most).map(|(_, fact)| fact).collect();
+        let mut facts: Vec<_> = facts.into_iter().filter(is_needed).take(MAX_FACTS).map(|(_, fact)| fact).collect();
         facts.sort_by(|a, b| a.time.cmp(&b.time));
         let project = projects
             .into_iter()
             .next()
             .filter(|(score, project)| *score >= PROJECT && project.last_project_path != workspace);
-        Ok(Bearing { facts, guesses, project: project.map(|(_, project)| project), review: self.review_for(&probe)? })
+        Ok(Bearing { facts, project: project.map(|(_, project)| project), review: self.review_for(&probe)? })
     }
 
     /// What earlier conversations hold on a query, by session, for the `recall` tool.
@@ -162,8 +161,8 @@ impl Memory {
         let cosines =
             probe.vector.as_ref().map(|vector| self.store.cosines(vector, &ids)).transpose()?.unwrap_or_default();
         let terms: Vec<_> =
-            probe.terms.iter().filter(|term| !words::listed("recalling", &term.word)).cloned().collect();
-        let is_close = |id: i64| cosines.iter().any(|(own, cosine)| *own == id && *cosine >= RELEVANT[1]);
+            probe.terms.iter().filter(|term| !lexicon::listed("recalling", &term.word)).cloned().collect();
+        let is_close = |id: i64| cosines.iter().any(|(own, cosine)| *own == id && *cosine >= CLOSE);
         let direct: Vec<_> = found
             .iter()
             .map(|found| &found.entry.message)

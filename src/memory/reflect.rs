@@ -1,20 +1,71 @@
 //! Background work: what a session has to teach, its title, and the reviews of its tasks.
 
 use anyhow::Result;
-use serde_json::json;
+use serde::Deserialize;
+use serde_json::{Value, json};
 
-use super::{Fact, Memory, forget};
+use super::facts::{Fact, is_said};
+use super::{Memory, Target, forget};
 use crate::context::{Aside, Cancelled};
-use crate::protocol::{Event, Message, Sink};
-use crate::search::speech;
-use crate::store::{Job, Session};
-use crate::text::one_line;
+use crate::protocol::{Event, Message, Role, Sink};
+use crate::store::{Job, Pin, PinKind, Session};
+use crate::text::{head, one_line, python_json, tail};
 
-/// The model's share for "lasting" at which a sentence goes into the notes.
-const LASTING: f32 = 0.5;
+/// The model's share for a fact or a rule from which a message is looked through for what it tells.
+const TELLS: f32 = 0.5;
+/// A longer message is taken to be pasted text, of which only the ends can be the user's own words.
+const OWN_WORDS_BYTES: usize = 900;
 const DIGEST_TOKENS: usize = 700;
 /// With fewer requests, a session's first message is title enough.
 const RETITLED_FROM: usize = 3;
+
+/// `prompts/told.toml`.
+#[derive(Deserialize)]
+struct Wording {
+    system: String,
+    example: Vec<Example>,
+}
+
+#[derive(Deserialize)]
+struct Example {
+    message: String,
+    told: Value,
+}
+
+/// What a message tells that outlasts its turn.
+#[derive(Default, Deserialize)]
+struct Told {
+    user: Vec<String>,
+    work: Vec<String>,
+    rules: Vec<String>,
+}
+
+/// Asks the model, and keeps only what the message does say. A secret is never kept.
+fn told(message: &str, aside: Aside, sink: Sink) -> Result<Told> {
+    let text = match message.len() > OWN_WORDS_BYTES {
+        true => format!("{} […] {}", head(message, 2 * OWN_WORDS_BYTES / 3), tail(message, OWN_WORDS_BYTES / 3)),
+        false => message.to_owned(),
+    };
+    let kinds = ["fact", "rule", "task", "question", "remark"];
+    let shares = aside.weigh("tells.j2", json!({ "text": one_line(&text, OWN_WORDS_BYTES) }), &kinds, sink)?;
+    if shares[0] + shares[1] < TELLS {
+        return Ok(Told::default());
+    }
+    let Wording { system, example } = aside.prompts.data("told.toml")?;
+    let shown = |Example { message, told }| [Message::own(message), Message::new(Role::Assistant, python_json(&told))];
+    let messages = [Message::new(Role::System, system)].into_iter().chain(example.into_iter().flat_map(shown));
+    let list = json!({ "type": "array", "maxItems": 6, "items": { "type": "string", "maxLength": 300 } });
+    let schema = json!({
+        "type": "object", "properties": { "user": list, "work": list, "rules": list },
+        "required": ["user", "work", "rules"], "additionalProperties": false,
+    });
+    let mut told: Told =
+        serde_json::from_value(aside.extract(messages.chain([Message::own(text)]).collect(), &schema)?)?;
+    for list in [&mut told.user, &mut told.work, &mut told.rules] {
+        list.retain(|text| is_said(text, message, true) && !crate::secrets::is_told_in(text));
+    }
+    Ok(told)
+}
 
 fn unreflected(session: &Session) -> impl Iterator<Item = &Message> {
     session.messages.iter().filter(|message| message.is_request() && message.id > session.reflected)
@@ -22,40 +73,50 @@ fn unreflected(session: &Session) -> impl Iterator<Item = &Message> {
 
 impl Memory {
     pub fn is_reflection_due(&self, session: &Session) -> bool {
-        self.settings.enabled && unreflected(session).count() >= self.settings.nudge_interval
+        unreflected(session).count() >= self.settings.nudge_interval
     }
 
-    /// Notes the lasting facts among what the user has said since the last reflection.
+    /// Notes the lasting facts, and pins the standing instructions, that the user has told since the last reflection.
     pub fn reflect(&self, session: &mut Session, aside: Aside, sink: Sink) -> Result<()> {
-        // A message with a name is from an import, and its speaker need not be the user.
-        for message in unreflected(session).filter(|message| message.name.is_empty()).cloned().collect::<Vec<_>>() {
+        for message in unreflected(session).cloned().collect::<Vec<_>>() {
             let said = forget::remainder(&message.content);
-            let (told, profiles) = (speech::told(&said), self.store.profiles()?);
-            let mut texts = speech::told_sentences(&said);
-            texts.retain(|sentence| !told.facts.iter().any(|fact| sentence.contains(fact)));
-            texts.retain(|sentence| !speech::leads_to_order(sentence));
-            let time = self.store.entries(&[message.id])?.pop().map(|entry| entry.time).unwrap_or_default();
-            for text in told.facts.into_iter().chain(texts) {
-                let known =
-                    profiles.iter().find(|profile| profile.sources.contains(&message.id) && profile.belief == text);
-                if known.is_some_and(|known| known.noted || known.superseded_by.is_some() || told.explicit) {
-                    continue;
-                }
-                if told.explicit
-                    || aside.judge(
-                        "lasting.j2",
-                        json!({ "text": one_line(text, 200) }),
-                        ["lasting", "passing"],
-                        sink,
-                    )? >= LASTING
-                {
-                    let fact = Fact { text, source: &message, workspace: &session.workspace, time: &time, noted: true };
-                    self.learn(&fact, aside, sink)?;
-                    sink(Event::Notice(format!("Remembered: {}", one_line(text, 100))));
-                }
+            // A message with a name is from an import, and its speaker need not be the user.
+            if message.name.is_empty() && said.contains(char::is_alphabetic) && !said.starts_with('/') {
+                self.keep_told(session, &message, told(&said, aside, sink)?, aside, sink)?;
             }
             session.reflected = message.id;
             self.store.describe(session)?;
+        }
+        Ok(())
+    }
+
+    fn keep_told(&self, session: &Session, source: &Message, told: Told, aside: Aside, sink: Sink) -> Result<()> {
+        for text in told.rules {
+            self.store.pin(&session.id, &Pin { kind: PinKind::Instruction, text })?;
+        }
+        if !self.settings.enabled {
+            return Ok(());
+        }
+        let time = self.store.entries(&[source.id])?.pop().map(|entry| entry.time).unwrap_or_default();
+        // What the `memory` tool has saved of this message is not saved again in other words.
+        let mut saved = self.store.profiles()?;
+        saved.retain(|fact| fact.kind == crate::store::Subject::Fact && fact.sources.contains(&source.id));
+        let facts: Vec<_> = match saved.is_empty() {
+            true => [(told.user, Target::User), (told.work, Target::Memory)]
+                .into_iter()
+                .flat_map(|(texts, target)| texts.into_iter().map(move |text| (text, target)))
+                .collect(),
+            false => saved
+                .into_iter()
+                .filter(|fact| fact.superseded_by.is_none())
+                .map(|fact| (fact.belief, Target::User))
+                .collect(),
+        };
+        for (text, target) in facts {
+            let fact = Fact { text: &text, source, workspace: &session.workspace, time: &time, target };
+            let replaced =
+                self.learn(&fact, aside, sink)?.map(|old| format!(" (in place of: {})", one_line(&old, 100)));
+            sink(Event::Notice(format!("Remembered: {}{}", one_line(&text, 100), replaced.unwrap_or_default())));
         }
         Ok(())
     }

@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use unicode_segmentation::UnicodeSegmentation;
+
 use super::{Case, Operation, Settings, shell};
 use crate::config::{Backend, real_path};
 use crate::protocol::{Access, Effect, Risk};
@@ -242,9 +244,8 @@ impl Survey {
     pub fn consider(&mut self, case: &Case) {
         // The time and the platform may have been taken out of the middle.
         let is_said = |task: &String| {
-            let bare = |word: &str| word.trim_matches([',', '.', ':', ';', '!', '?']).to_lowercase();
-            let mut said = case.said.last().into_iter().flat_map(|said| said.split_whitespace()).map(bare);
-            task.split_whitespace().map(bare).all(|word| said.any(|own| own == word))
+            let mut said = case.said.last().into_iter().flat_map(|said| said.unicode_words()).map(str::to_lowercase);
+            task.unicode_words().map(str::to_lowercase).all(|word| said.any(|own| own == word))
         };
         if !self.tasks.iter().all(is_said) {
             self.raise(Risk::High, "will act on words that are not yours");

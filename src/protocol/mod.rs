@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 pub use action::{Access, Action, Consent, Effect, Permit, Proposal, Risk, Shown};
 
@@ -163,21 +163,16 @@ pub fn parameters(schema: &Value) -> impl Iterator<Item = (&str, &Value, bool)> 
     })
 }
 
-/// One way to call a tool, with a narrowed schema for exactly the arguments to be given.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct CallShape {
-    pub tool: String,
-    pub arguments: Map<String, Value>,
-}
-
 /// What the model may produce in one step.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Offer {
-    /// The calls allowed, or `None` for any call of any tool in the request.
-    pub calls: Option<Vec<CallShape>>,
+    /// Whether the reply has to be an answer, although the prompt lists tools.
+    pub no_calls: bool,
     pub must_call: bool,
     /// Whether a local model's reply ends with its first call.
     pub one_call: bool,
+    /// Whether it goes by sources, and so takes the likeliest tokens throughout, unless the model thinks.
+    pub copies: bool,
     /// Words with which a prose answer has to begin. Such an answer is one line long.
     pub opening: String,
     /// A regular expression that a prose answer has to match as a whole.
@@ -338,7 +333,7 @@ pub enum Event {
 pub type Sink<'a> = &'a mut dyn FnMut(Event);
 
 pub trait Model {
-    /// Whether the model needs the guided dialect's help.
+    /// Whether its template knows no tools, so that it calls in the generic form.
     fn guided(&self) -> bool;
     /// The context window in tokens.
     fn window(&self) -> usize;
@@ -368,34 +363,12 @@ pub struct Step {
     pub result: String,
 }
 
-/// What code knows of a request, from which a tool narrows its arguments.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Scene {
-    pub request: String,
-    /// Existing files that the request is about, the likeliest first.
-    pub files: Vec<String>,
-    /// Whether the request names those files, rather than code having guessed them.
-    pub named: bool,
-    /// Paths that the request names and that do not exist.
-    pub new_paths: Vec<String>,
-    /// The previous request and its answer, which "it" and "that" may point to.
-    pub earlier: String,
-    /// This turn's calls so far.
-    #[serde(skip)]
-    pub steps: Vec<Step>,
-    /// The arguments of those among them that were made for this part of the request.
-    pub done: Vec<Value>,
-}
-
 pub trait Tool: Send + Sync {
     fn spec(&self) -> &ToolSpec;
     /// Whether no call of this tool can have an effect.
     fn read_only(&self) -> bool;
     /// Checks a call and works out its effects, changing nothing.
     fn plan(&self, arguments: &Value) -> Result<Action>;
-    /// The calls that make sense here. None means that the tool does not apply.
-    fn ground(&self, scene: &Scene) -> Vec<CallShape>;
 }
 
 /// Where a conversation is shown, and where a person can be asked.

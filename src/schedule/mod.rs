@@ -5,7 +5,6 @@ mod post;
 #[cfg(test)]
 mod tests;
 mod when;
-mod wish;
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
@@ -16,7 +15,6 @@ use when::When;
 
 pub use post::{Destination, Post};
 pub use when::zone;
-pub use wish::{destination, message, reminder, wish};
 
 pub const RFC_3339: &str = "%Y-%m-%dT%H:%M:%S%:z";
 pub const UPKEEP: &str = "upkeep";
@@ -107,10 +105,10 @@ impl Schedule {
 }
 
 impl Task {
-    /// A prompt, or if it only asks for a reminder, that.
+    /// A task as a command line gives it: `remind me to TEXT`, or else a prompt.
     pub fn of(text: &str) -> Result<Self> {
         ensure!(!text.trim().is_empty(), "Say what the job is to do");
-        Ok(reminder(text)
-            .map_or(Self::Prompt { prompt: text.to_owned() }, |text| Self::Reminder { text: text.to_owned() }))
+        let reminder = regex::Regex::new(r"(?is)^remind me\b[ ,:]*(?:(?:to|that|of|about) )?(.+)")?.captures(text);
+        Ok(reminder.map_or(Self::Prompt { prompt: text.to_owned() }, |found| Self::Reminder { text: found[1].into() }))
     }
 }

@@ -9,11 +9,12 @@ use jiff::{Span, ZonedDateTime};
 use regex::{Captures, Regex};
 
 use super::when;
-use crate::search::words;
 
 const WEEKDAYS: [&str; 7] = ["sun", "mon", "tue", "wed", "thu", "fri", "sat"];
 /// The parts of a day, each with the hour that it means by itself.
 const PARTS: [(&str, i8); 4] = [("morning", 8), ("afternoon", 14), ("evening", 18), ("night", 21)];
+const NUMERALS: &str =
+    "one two three four five six seven eight nine ten eleven twelve fifteen twenty thirty forty fifty sixty";
 const USUAL_HOUR: i8 = 9;
 
 /// A phrase is a run of these.
@@ -43,9 +44,6 @@ pub struct Found {
     /// In a form that is stored.
     pub schedule: Result<String>,
     pub zone: Option<String>,
-    pub repeats: bool,
-    /// Whether it says when more nearly than by a day.
-    pub is_exact: bool,
 }
 
 struct Phrase<'a>(Vec<Captures<'a>>);
@@ -75,14 +73,7 @@ pub fn find(text: &str, now: &ZonedDateTime) -> Vec<Found> {
         let own = zone.as_deref().map_or(Ok(now.time_zone().clone()), |name| when::zone(Some(name)));
         let schedule =
             own.and_then(|own| if repeats { phrase.repeated() } else { phrase.once(&now.with_time_zone(own)) });
-        let is_exact = has(&["wait", "clock"]) || phrase.part().is_some();
-        (repeats || has(&["wait", "near", "weekday", "date", "clock"])).then_some(Found {
-            range,
-            schedule,
-            zone,
-            repeats,
-            is_exact,
-        })
+        (repeats || has(&["wait", "near", "weekday", "date", "clock"])).then_some(Found { range, schedule, zone })
     };
     phrases.into_iter().filter_map(found).collect()
 }
@@ -90,7 +81,7 @@ pub fn find(text: &str, now: &ZonedDateTime) -> Vec<Found> {
 /// So many of a unit.
 fn amount(number: Option<String>, unit: &str) -> Result<String> {
     let spelled = |word: &str| {
-        let at = words::list("numeral").iter().position(|own| own == word)?;
+        let at = NUMERALS.split(' ').position(|own| own == word)?;
         [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 15, 20, 30, 40, 50, 60].get(at).copied()
     };
     let number: u32 = match number.as_deref() {

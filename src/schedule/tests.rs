@@ -1,5 +1,3 @@
-use serde_json::json;
-
 use super::*;
 use crate::store::Seat;
 use crate::testing::{assert_has, failure};
@@ -78,38 +76,6 @@ fn a_schedule_that_cannot_work_is_refused_with_its_cause() {
     ];
     cases.iter().for_each(|(when, cause)| assert_has(&failure(job(when, NOW)), cause));
     assert_has(&failure(plan("@daily", Some("Berlin"), Task::Upkeep, Timestamp::now())), "Europe/Berlin");
-}
-
-#[test]
-fn a_request_for_a_job_is_told_from_talk_about_times() {
-    let now = NOW.parse::<Timestamp>().unwrap().in_tz("Europe/Berlin").unwrap();
-    let asked = |text| wish(text, &now);
-    let add = |when: &str, task: &str| Some(json!({ "action": "add", "when": when, "task": task }));
-    assert_eq!(
-        asked("Every morning at 8, send me a digest of new papers on Telegram"),
-        Some(
-            json!({ "action": "add", "when": "Every morning at 8", "task": "send me a digest of new papers", "deliver": "telegram" })
-        )
-    );
-    assert_eq!(asked("can you remind me in 20 minutes to stretch?"), add("in 20 minutes", "remind me to stretch"));
-    assert_eq!(asked("send me today's agenda every weekday at 7"), add("every weekday at 7", "send me today's agenda"));
-    assert_eq!(asked("Please, every hour check disk.log for errors."), add("every hour", "check disk.log for errors"));
-    assert_eq!(asked("what reminders do I have?"), Some(json!({ "action": "list" })));
-    assert_eq!(asked("cancel the stretch reminder"), Some(json!({ "action": "remove", "task": "stretch" })));
-    for text in [
-        "Every morning at 8 I go for a run.",
-        "write a cron line that runs every day at 8",
-        "add \"stand-up every day at 9\" to notes.md",
-        "remind me what I do every Monday",
-        "send me the daily report",
-        "Today, add milk to list.txt",
-        "remove the dentist reminder from todo.md",
-    ] {
-        assert_eq!(asked(text), None, "{text}");
-    }
-    assert_eq!(message("send me \"it's done\" on Slack", None), Some(json!({ "to": "slack", "text": "it's done" })));
-    assert_eq!(message("send that to my Telegram", Some("42")), Some(json!({ "to": "telegram", "text": "42" })));
-    assert_eq!(message("how do I send a file on Telegram?", Some("42")), None);
 }
 
 #[test]

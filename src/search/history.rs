@@ -8,10 +8,12 @@ use jiff::civil::Date;
 use jiff::tz::TimeZone;
 
 use super::dates::{self, Period};
-use super::{query, words};
+use super::query;
 use crate::protocol::{Embedder, Event, Sink};
+use crate::search::lexicon;
 use crate::store::{Entry, Store, Vector};
 use crate::text;
+use crate::text::tokens;
 
 /// How many messages words and vectors each propose.
 const PROPOSED: usize = 200;
@@ -168,7 +170,7 @@ fn prior(entry: &Entry, asks_when: bool) -> f32 {
     let content = text::head(entry.message.content.trim(), 400);
     let lower = content.to_lowercase();
     let has = |list| {
-        let list = words::list(list);
+        let list = lexicon::list(list);
         f32::from(lower.split(|c: char| !c.is_alphanumeric()).any(|word| list.iter().any(|item| item == word)))
     };
     LENGTH * (1.0 + content.len() as f32 / 40.0).ln()
@@ -208,8 +210,8 @@ pub fn find(store: &Store, embedder: Option<&dyn Embedder>, search: &Search, sin
         }
     }
     let mut speakers = store.speakers()?;
-    speakers.retain(|name| words::has_word(&text, name));
-    let query = query::parse(&text, &[&speakers, words::list("recalling")].concat());
+    speakers.retain(|name| tokens::has_word(&text, name));
+    let query = query::parse(&text, &[&speakers, lexicon::list("recalling")].concat());
     if query.vague && !dated.is_empty() {
         let entries = store.entries(&dated[..dated.len().min(2 * search.limit)])?.into_iter();
         let said = entries.filter(|entry| !entry.message.content.is_empty()).take(search.limit);
@@ -238,7 +240,7 @@ pub fn find(store: &Store, embedder: Option<&dyn Embedder>, search: &Search, sin
         return Ok(direct.iter().take(search.limit).map(found).collect());
     }
     pool.admit(direct.iter().take(SEEDS).flat_map(|id| AROUND.map(|(step, _)| id + step)))?;
-    let asks_when = words::says(&text, "when");
+    let asks_when = tokens::has_word(&text, "when") || tokens::has_word(&text, "how long");
     let mut scored = pool.in_context();
     for (score, entry) in &mut scored {
         *score += prior(entry, asks_when)

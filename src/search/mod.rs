@@ -2,13 +2,12 @@
 
 pub mod dates;
 pub mod history;
+pub mod lexicon;
 mod passages;
 pub mod query;
-pub mod speech;
 mod terms;
 #[cfg(test)]
 mod tests;
-pub mod words;
 
-pub use passages::{Hit, Unit, excerpt, rank};
+pub use passages::{coverage, excerpt};
 pub use terms::{Term, terms};

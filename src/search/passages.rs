@@ -1,7 +1,5 @@
 //! Ranking the lines or sentences of a text, and cutting it to the best of them.
 
-use unicode_segmentation::UnicodeSegmentation;
-
 use super::Term;
 use crate::text;
 
@@ -11,12 +9,6 @@ const CONTEXT_WEIGHT: f32 = 0.7;
 const RECORD_LINES: usize = 8;
 /// A line of prose this long has probably been wrapped.
 const WRAPPED: usize = 60;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Unit {
-    Lines,
-    Sentences,
-}
 
 #[derive(Clone, Debug)]
 pub struct Hit<'a> {
@@ -56,7 +48,7 @@ fn is_prose(line: &str) -> bool {
 }
 
 /// The passages that hold any of `terms`, the best first. A rare term counts for more.
-pub fn rank<'a>(text: &'a str, terms: &[Term], unit: Unit) -> Vec<Hit<'a>> {
+pub fn rank<'a>(text: &'a str, terms: &[Term]) -> Vec<Hit<'a>> {
     let mask = |text: &str| {
         terms.iter().enumerate().fold(0u64, |bits, (index, term)| bits | u64::from(term.is_in(text)) << index)
     };
@@ -69,7 +61,7 @@ pub fn rank<'a>(text: &'a str, terms: &[Term], unit: Unit) -> Vec<Hit<'a>> {
         let mut length = line.len();
         if line.trim().is_empty() {
             parents.retain(|parent| parent.0 != 8);
-        } else if unit == Unit::Sentences && is_prose(line) {
+        } else if is_prose(line) {
             let wrapped = lines
                 .clone()
                 .take_while(|line| line.trim_end().len() >= WRAPPED && line.starts_with(char::is_alphanumeric))
@@ -95,10 +87,8 @@ pub fn rank<'a>(text: &'a str, terms: &[Term], unit: Unit) -> Vec<Hit<'a>> {
             passages += 1;
             if own != 0 {
                 let flat = block.replace('\n', " ");
-                let pieces: Vec<_> = match unit == Unit::Sentences && is_prose(line) {
-                    true => {
-                        flat.split_sentence_bound_indices().map(|(start, sentence)| (start, sentence.len())).collect()
-                    }
+                let pieces: Vec<_> = match is_prose(line) {
+                    true => text::sentence_ranges(&flat).into_iter().map(|range| (range.start, range.len())).collect(),
                     false => vec![(0, length)],
                 };
                 for (start, length) in pieces {
@@ -130,9 +120,16 @@ pub fn rank<'a>(text: &'a str, terms: &[Term], unit: Unit) -> Vec<Hit<'a>> {
     hits
 }
 
+/// How many of some terms the best passage has, if that is enough to pick it out: half of them, or in a script whose
+/// every character is a term, a quarter.
+pub fn coverage(text: &str, terms: &[Term]) -> Option<usize> {
+    let characters = terms.iter().filter(|term| term.word.starts_with(text::is_cjk)).count();
+    rank(text, terms).first().map(Hit::covers).filter(|covered| 4 * covered >= 2 * terms.len() - characters)
+}
+
 /// The passages nearly as good as the best, under their headings, in about `bytes`. Empty if none has a term.
 pub fn excerpt(text: &str, terms: &[Term], bytes: usize) -> String {
-    let hits = rank(text, terms, Unit::Sentences);
+    let hits = rank(text, terms);
     let Some(best) = hits.first() else { return String::new() };
     let (mut chosen, mut used) = (Vec::new(), 0);
     for hit in hits.iter().take_while(|hit| hit.score >= 0.8 * best.score) {

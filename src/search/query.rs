@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::words;
+use super::lexicon;
 use crate::store::searchable;
 use crate::text::is_cjk;
 
@@ -58,9 +58,9 @@ pub fn parse(text: &str, skipped: &[String]) -> Query {
         return Query { expression, strict: true, vague: false };
     }
     let is_dull =
-        |token: &String| words::listed("common", token) || skipped.iter().any(|word| word.eq_ignore_ascii_case(token));
+        |token: &String| lexicon::is_stop_word(token) || skipped.iter().any(|word| word.eq_ignore_ascii_case(token));
     let (mut rare, mut dull) = (Vec::new(), Vec::new());
-    let told = words::list("interrogative").iter().fold(text.to_owned(), |text, word| text.replace(word, " "));
+    let told = lexicon::list("interrogative").iter().fold(text.to_owned(), |text, word| text.replace(word, " "));
     for word in if told.contains(char::is_alphanumeric) { &told } else { text }.split_whitespace().map(tokens) {
         for run in word.chunk_by(|a, b| a.starts_with(is_cjk) == b.starts_with(is_cjk)) {
             if run[0].starts_with(is_cjk) {

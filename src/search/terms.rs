@@ -4,7 +4,8 @@ use regex::Regex;
 use rust_stemmers::{Algorithm, Stemmer};
 use unicode_segmentation::UnicodeSegmentation;
 
-use super::words::{self, bare, listed};
+use super::lexicon::listed;
+use crate::text::tokens::{self, bare};
 
 /// Terms are counted off in the bits of a `u64`.
 const MAX_TERMS: usize = 64;
@@ -16,8 +17,6 @@ pub struct Term {
     pub word: String,
     /// Whether it is a name, a code or a quotation, for which no other word can stand.
     pub exact: bool,
-    /// Whether it follows a word such as "not".
-    pub negated: bool,
     stem: String,
     /// Finds the letters that every form of the word begins with.
     finder: Regex,
@@ -33,14 +32,14 @@ fn is_spaced(c: char) -> bool {
 }
 
 pub fn terms(text: &str) -> Vec<Term> {
-    let quotations: Vec<_> = words::quoted(text).into_iter().flat_map(str::unicode_words).collect();
+    let quotations: Vec<_> = tokens::quoted(text).into_iter().flat_map(str::unicode_words).collect();
     let shouted = !text.chars().any(char::is_lowercase);
     let mut terms: Vec<Term> = Vec::new();
-    let (mut opens_sentence, mut negation) = (true, 0u8);
+    let mut opens_sentence = true;
     for token in text.split_whitespace() {
         let owner = bare(token).ends_with("'s") || bare(token).ends_with("’s");
         let parts = token.unicode_words().flat_map(|word| word.split(|c: char| !c.is_alphanumeric()));
-        for word in parts.filter(|word| (1..=LONGEST_WORD).contains(&word.len()) && !words::is_path(bare(token))) {
+        for word in parts.filter(|word| (1..=LONGEST_WORD).contains(&word.len()) && !tokens::is_path(bare(token))) {
             // "The 404s" are lines with 404.
             let word =
                 word.strip_suffix('s').filter(|rest| rest.len() > 2 && rest.parse::<u16>().is_ok()).unwrap_or(word);
@@ -59,10 +58,9 @@ pub fn terms(text: &str) -> Vec<Term> {
             let start = start.strip_suffix('i').filter(|rest| rest.len() > 2).unwrap_or(&start);
             let Ok(finder) = Regex::new(&format!("(?i){}", regex::escape(start))) else { continue };
             let exact = (marked || proper || owner || code) && !listed("calendar", word);
-            terms.push(Term { word: word.to_owned(), exact, negated: negation > 0, stem, finder });
+            terms.push(Term { word: word.to_owned(), exact, stem, finder });
         }
         opens_sentence = token.ends_with(['.', '?', '!', ':']);
-        negation = if listed("negating", bare(token)) { 3 } else { negation.saturating_sub(1) };
     }
     terms
 }
@@ -91,15 +89,5 @@ impl Term {
 
     pub fn is_in(&self, text: &str) -> bool {
         self.forms(text).next().is_some()
-    }
-
-    /// Whether `text` has the word, or one that it may be a slip or a short form for.
-    pub fn is_nearly_in(&self, text: &str) -> bool {
-        let word = self.word.to_lowercase();
-        let near = |other: &str| {
-            let other = other.to_lowercase();
-            other.starts_with(&word) || word.len() > 5 && strsim::damerau_levenshtein(&word, &other) == 1
-        };
-        self.is_in(text) || word.chars().all(char::is_alphabetic) && text.unicode_words().take(100_000).any(near)
     }
 }

@@ -8,16 +8,31 @@ use serde_json::{Map, Value, json};
 use super::file::{Step, texts};
 use super::template::{figure, literal};
 use crate::protocol::ToolCall;
-use crate::search::{terms, words};
+use crate::search::lexicon;
+use crate::search::terms;
 use crate::store::{Episode, KeptFiles};
+use crate::text::tokens;
 
 /// Calls that belong to the conversation, and not to the job.
-const ASIDES: [&str; 6] = ["memory", "recall", "todo", "clarify", "skill", "process"];
+const ASIDES: [&str; 11] = [
+    "memory",
+    "recall",
+    "todo",
+    "clarify",
+    "skill",
+    "process",
+    "save_skill",
+    "list_skills",
+    "write_skill",
+    "patch_skill",
+    "find_tools",
+];
 /// Calls whose result is only there to be read.
 const LOOKS: [&str; 7] =
     ["read_file", "list_files", "search_files", "web_fetch", "http_get", "web_search", "library_search"];
 /// Calls whose result only says what was done.
-const CHANGES: [&str; 10] = [
+const CHANGES: [&str; 11] = [
+    "export_table",
     "write_file",
     "edit_file",
     "add_line",
@@ -116,10 +131,10 @@ fn givens(episode: &Episode, files: &KeptFiles) -> Vec<Given> {
     };
     let existed = |name: &str| files.get(name).is_some_and(|kept| kept.before.is_some());
     let place = |name: &str| if existed(name) { ("file", "source") } else { ("path", "target") };
-    words::addresses(request).into_iter().for_each(|url| add(url, "url", "url"));
-    let tokens = || request.split_whitespace().map(words::bare).map(|token| token.trim_start_matches("./"));
-    let named = files.keys().map(String::as_str).filter(|name| name.contains('.') && words::has_word(request, name));
-    for name in named.chain(tokens().filter(|token| words::is_path(token))) {
+    tokens::addresses(request).into_iter().for_each(|url| add(url, "url", "url"));
+    let tokens = || request.split_whitespace().map(tokens::bare).map(|token| token.trim_start_matches("./"));
+    let named = files.keys().map(String::as_str).filter(|name| name.contains('.') && tokens::has_word(request, name));
+    for name in named.chain(tokens().filter(|token| tokens::is_path(token))) {
         add(name, place(name).0, place(name).1);
     }
     for number in
@@ -132,13 +147,13 @@ fn givens(episode: &Episode, files: &KeptFiles) -> Vec<Given> {
     let (wanted, is_dictated) = (terms(request), request.contains('`'));
     for (key, value) in worked(episode).flat_map(|(call, _)| call.arguments.as_object().into_iter().flatten()) {
         for text in texts(value).into_iter().map(str::trim).filter(|_| !CHOICES.contains(&key.as_str())) {
-            let is_said = |text: &str| words::has_word(request, text) && !words::listed("common", text);
+            let is_said = |text: &str| tokens::has_word(request, text) && !lexicon::is_stop_word(text);
             match key.as_str() {
                 "command" if !is_dictated => {
                     let arguments = text
                         .split_whitespace()
                         .filter(|word| !word.starts_with('-') && !is_program(text, word))
-                        .map(words::bare);
+                        .map(tokens::bare);
                     arguments
                         .filter(|word| wanted.iter().any(|term| term.word == *word))
                         .for_each(|word| add(word, "string", "word"));
@@ -150,10 +165,10 @@ fn givens(episode: &Episode, files: &KeptFiles) -> Vec<Given> {
                     add(text.trim_end_matches('/'), kind, name);
                 }
                 "path" | "from" | "to" => {}
-                "where" if let Some((column, value)) = text.split_once(" = ").filter(|cut| is_said(cut.1)) => {
-                    add(value, "string", column)
+                "query" if text.contains('\'') => {
+                    let values = text.split('\'').skip(1).step_by(2).map(|value| value.trim_matches('%'));
+                    values.filter(|value| is_said(value)).for_each(|value| add(value, "string", "value"));
                 }
-                "column" | "by" if is_said(text) => add(text, "optional", key),
                 "with" | "without" | "pattern"
                     if is_said(text) || wanted.iter().any(|term| term.forms(text).next() == Some(text)) =>
                 {
@@ -164,9 +179,9 @@ fn givens(episode: &Episode, files: &KeptFiles) -> Vec<Given> {
             }
         }
     }
-    let quotations = words::quoted(request).into_iter().filter(|inner| !request.contains(&format!("`{inner}`")));
+    let quotations = tokens::quoted(request).into_iter().filter(|inner| !request.contains(&format!("`{inner}`")));
     quotations.for_each(|inner| add(inner, "string", "text"));
-    let is_free = |word: &str| !is_dictated && !words::addresses(request).iter().any(|url| url.contains(word));
+    let is_free = |word: &str| !is_dictated && !tokens::addresses(request).iter().any(|url| url.contains(word));
     wanted.iter().filter(|term| term.exact && is_free(&term.word)).for_each(|term| add(&term.word, "string", "name"));
     all
 }
@@ -245,6 +260,20 @@ impl Drafter<'_> {
             || own.iter().any(|term| term.word.contains(char::is_numeric) || read.iter().any(|text| term.is_in(text)))
     }
 
+    /// A query with its file in the place of each table, so that it can become an input.
+    fn with_files(&self, query: String) -> String {
+        self.givens.iter().filter(|given| given.kind == "file").fold(query, |query, Given { text: file, .. }| {
+            let stem = regex::escape(file.rsplit_once('.').map_or(file, |cut| cut.0));
+            let table = regex::Regex::new(&format!(
+                r#"(?i)\b(from|join)\s+["'`]?(?:{}|{stem})["'`]?([\s;),]|$)"#,
+                regex::escape(file)
+            ));
+            table.map_or(query.clone(), |table| {
+                table.replace_all(&query, format!("$1 \"{}\"$2", file.replace('$', "$$"))).into_owned()
+            })
+        })
+    }
+
     fn push(&mut self, tool: &str, input: Value, result: &str) -> String {
         self.steps.push(Step::of(tool, input.as_object().cloned().unwrap_or_default()));
         self.results.push(result.to_owned());
@@ -273,6 +302,7 @@ impl Drafter<'_> {
             _ if CHOICES.contains(&key) => value.clone(),
             Value::String(text) => {
                 let relative = text.replace(&format!("{}/", self.episode.workspace), "");
+                let relative = if key == "query" { self.with_files(relative) } else { relative };
                 let (saved, is_place) = (self.givens.clone(), ["path", "from", "to"].contains(&key));
                 let (template, fixed) = self.template(&relative, !is_place);
                 ensure!(!fixed.contains("saved:"), "a step reads a result that was put by, which a skill cannot");

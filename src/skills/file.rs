@@ -61,6 +61,7 @@ impl Step {
                 (self.skill, self.tool) = (take(&["name"]), None);
                 self.input = self.input.get("input").and_then(Value::as_object).unwrap_or(&self.input).clone();
             }
+            Some("query_csv") => (self.tool, self.input) = (Some("sql".into()), super::retired::query(&self.input)),
             _ => {}
         }
     }
@@ -134,8 +135,6 @@ struct Head {
     description: Option<String>,
     #[serde(default)]
     examples: Vec<String>,
-    #[serde(default)]
-    cues: Vec<String>,
     learned: Option<Value>,
     input_schema: Option<Spanned<Value>>,
     output_schema: Option<Spanned<Value>>,
@@ -263,7 +262,6 @@ pub fn parse(text: &str, is_guide: bool, unnamed: &str, tools: &[&str]) -> Resul
             .trim()
             .to_owned(),
         examples: std::mem::take(&mut head.examples),
-        cues: head.cues.iter().map(|cue| crate::search::words::plain(cue)).collect(),
         state: if head.learned.is_some() { SkillState::Draft } else { SkillState::Active },
         learned: head.learned.take(),
         needs: Needs::of(&all),

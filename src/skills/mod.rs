@@ -4,7 +4,7 @@ mod audit;
 mod cases;
 mod draft;
 mod file;
-mod fill;
+mod retired;
 mod route;
 mod run;
 mod schema;
@@ -27,11 +27,10 @@ use crate::text;
 pub use cases::{Case, Report, Trial};
 pub use draft::{Draft, shape};
 pub use file::{Program, Step};
-pub use fill::{Filler, typed_input};
-pub use route::{Match, Stats, gist};
+pub use route::{Stats, gist};
 pub use run::{FailedStep, run};
-pub use schema::{BadInput, complete as complete_input, describe as describe_inputs, read as typed_value};
-pub use template::{figure, shown};
+pub use schema::{BadInput, complete as complete_input, describe as describe_inputs, read as typed_value, typed_input};
+pub use template::shown;
 
 const GUIDE: &str = "SKILL.md";
 const STEPS: &str = "skill.yaml";
@@ -71,8 +70,6 @@ pub struct Skill {
     pub description: String,
     /// Requests that it is for.
     pub examples: Vec<String>,
-    /// If there are any, a request is routed to it only if it has the words of one.
-    cues: Vec<String>,
     pub state: SkillState,
     /// Where it comes from, if Hestia has written it.
     pub learned: Option<Value>,
@@ -276,6 +273,11 @@ impl Skills {
     /// A skill of steps that is not on disk.
     pub fn drafted(&self, text: &str) -> Result<Skill> {
         file::parse(text, false, "", &self.tools)
+    }
+
+    /// The same, of instructions.
+    pub fn drafted_guide(&self, text: &str) -> Result<Skill> {
+        file::parse(text, true, "", &self.tools)
     }
 
     /// `skill` with another text.

@@ -4,9 +4,9 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::{Shelf, Skill, Skills};
-use crate::search::{speech, terms, words};
+use crate::search::terms;
 use crate::store::{SkillState, Use, Vector};
-use crate::text::{head, one_line};
+use crate::text::{head, one_line, tokens};
 
 /// How many of a skill's past requests stand for it.
 const PAST_USES: usize = 8;
@@ -14,23 +14,14 @@ const PAST_USES: usize = 8;
 const REQUEST_DISCOUNT: f32 = 0.2;
 /// Where a request is nearer to an ordinary one than to a description, this share of the difference is taken off.
 const ORDINARY_WEIGHT: f32 = 0.5;
-/// A question of general knowledge shares a topic with a description more often than it asks for the skill.
-const GENERAL_DISCOUNT: f32 = 0.06;
 /// A skill has failed once so many of its runs in a row have.
 const FAILURES: usize = 3;
 const SLOW_MILLISECONDS: f32 = 60_000.0;
-/// What a request may ask for or not. Vectors hardly tell these apart.
-const FACETS: [&str; 10] =
-    ["removing", "moving", "excluding", "reversed", "average", "sorting", "counting", "adding_up", "max", "min"];
-/// The first few, which a skill may do only if they are asked for.
-const FIRM_FACETS: usize = 5;
 
 pub struct Match<'a> {
     pub skill: &'a Skill,
     pub score: f32,
     pub threshold: f32,
-    /// The runs that went well, the latest first.
-    pub uses: Vec<Use>,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -69,19 +60,15 @@ impl Stats {
 
 /// A request without its own values, which say nothing of what is to be done.
 pub fn gist(request: &str) -> String {
-    let request = head(request, 2000);
-    let (instruction, payload) = words::instruction_and_payload(request);
-    let text = if payload.contains('\n') || words::quoted(payload).is_empty() && instruction.len() > 40 {
-        instruction
-    } else {
-        request
-    };
-    let quotations =
-        words::quoted(text).into_iter().filter(|inner| !text.contains(&format!("`{inner}`")) && !words::is_path(inner));
+    // What follows the first line is pasted text.
+    let text = head(request.trim_start(), 2000).lines().next().unwrap_or_default();
+    let quotations = tokens::quoted(text)
+        .into_iter()
+        .filter(|inner| !text.contains(&format!("`{inner}`")) && !tokens::is_path(inner));
     let text = quotations.fold(text.to_owned(), |text, inner| text.replacen(inner, "", 1));
-    let plain = |token: &str| match words::bare(token) {
+    let plain = |token: &str| match tokens::bare(token) {
         _ if token.contains("://") => "the link".to_owned(),
-        name if words::is_path(name) => {
+        name if tokens::is_path(name) => {
             format!("{} file", name.rsplit('.').next().filter(|end| !["txt", "md"].contains(end)).unwrap_or("a"))
         }
         _ => token.to_owned(),
@@ -95,43 +82,13 @@ impl Skill {
     }
 
     pub fn is_named_in(&self, request: &str) -> bool {
-        let is_special = self.name.contains(['_', '-']) || words::has_word(request, "skill");
-        is_special && words::has_word(request, &self.name)
-            || words::has_word(request, &format!("{} skill", self.name.replace(['_', '-'], " ")))
-    }
-
-    /// Whether a request asks for something other than the one that the skill was learned from.
-    /// `in_parts` is whether it asks for several things, of which one may be worded in a way that no list has.
-    pub fn differs_from(&self, request: &str, in_parts: bool) -> bool {
-        let (Some(source), request) = (self.source(), gist(request)) else { return false };
-        FACETS.iter().enumerate().any(|(at, facet)| match (has(&source, facet), has(&request, facet)) {
-            (true, false) => at < FIRM_FACETS || !in_parts,
-            // "The total" may be of a count.
-            (false, true) => *facet != "adding_up" || !has(&source, "counting"),
-            _ => false,
-        })
-    }
-
-    /// Whether the request that the skill was learned from has facets, and this one has just the same.
-    pub fn agrees_with(&self, request: &str) -> bool {
-        let facets = |text: &str| FACETS.map(|facet| has(text, facet));
-        self.source()
-            .map(|source| facets(&source))
-            .is_some_and(|own| own.contains(&true) && own == facets(&gist(request)))
+        self.name.contains(['_', '-']) && tokens::has_word(request, &self.name)
     }
 
     /// The request that it was learned from.
     pub fn taught_by(&self) -> Option<&str> {
         self.examples.first().filter(|_| self.learned.is_some()).map(String::as_str)
     }
-
-    fn source(&self) -> Option<String> {
-        self.taught_by().map(gist)
-    }
-}
-
-fn has(text: &str, facet: &str) -> bool {
-    words::says(text, facet) && (facet != "adding_up" || !words::says(text, "counting"))
 }
 
 impl Skills {
@@ -177,16 +134,15 @@ impl Skills {
             let from = texts.len();
             texts.extend([skill.heading()].into_iter().chain(requests.map(|request| gist(request))));
             spans.push(from..texts.len());
-            matches.push(Match { skill, score: 0.0, threshold, uses });
+            matches.push(Match { skill, score: 0.0, threshold });
         }
         let own = texts.len();
         texts.extend(self.ordinary.iter().filter(|_| own > 0 && self.embedder.is_some()).map(|request| gist(request)));
         let likeness = self.likeness(request, &texts)?;
         let ordinary = likeness[own..].iter().copied().fold(0.0, f32::max);
-        let general = if speech::asks_in_general(&gist(request)) { GENERAL_DISCOUNT } else { 0.0 };
         for (found, span) in matches.iter_mut().zip(spans) {
             let near = likeness[span.start];
-            let described = near - ORDINARY_WEIGHT * (ordinary - near).max(0.0) - general;
+            let described = near - ORDINARY_WEIGHT * (ordinary - near).max(0.0);
             let requests = likeness[span.clone()].iter().skip(1).map(|near| near - REQUEST_DISCOUNT);
             found.score = if found.skill.is_named_in(request) { 1.0 } else { requests.fold(described, f32::max) };
         }
@@ -197,10 +153,7 @@ impl Skills {
     /// The active skills that are over their thresholds, the best first.
     pub fn matches<'a>(&self, shelf: &'a Shelf, request: &str) -> Result<Vec<Match<'a>>> {
         let request = head(request, 4000);
-        let has_cue = |cue: &String| cue.split(' ').all(|word| words::has_word(request, word));
-        let is_cued =
-            |skill: &Skill| skill.cues.is_empty() || skill.cues.iter().any(has_cue) || skill.is_named_in(request);
-        let open = shelf.skills.iter().filter(|skill| skill.state == SkillState::Active && is_cued(skill));
+        let open = shelf.skills.iter().filter(|skill| skill.state == SkillState::Active);
         let mut matches = self.scores(open, request)?;
         matches.retain(|found| found.score >= found.threshold);
         Ok(matches)

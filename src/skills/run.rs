@@ -148,6 +148,7 @@ impl Run<'_> {
         let argument = |(key, source): (&String, &Value)| {
             let value = match (tool, key.as_str(), source) {
                 ("terminal", "command", Value::String(source)) => template::command(source, scope)?.into(),
+                ("sql" | "export_table", "query", Value::String(source)) => template::sql(source, scope)?.into(),
                 ("python", "code", Value::String(source)) => template::python(source, scope)?.into(),
                 _ => template::value(source, scope)?,
             };

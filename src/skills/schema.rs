@@ -127,3 +127,27 @@ pub fn complete(name: &str, schema: &Value, input: &Value) -> Result<Value> {
     parameters(schema).for_each(|(key, ..)| input[key] = input[key].take());
     Ok(input)
 }
+
+/// The input that a text spells out, as JSON or as `key=value` words. For one required text, it is that text.
+pub fn typed_input(schema: &Value, text: &str) -> Result<Option<Value>> {
+    if text.starts_with('{') {
+        return serde_json::from_str(text).map_err(|error| BadInput(format!("The input is not JSON: {error}")).into());
+    }
+    let pair = regex::Regex::new(r#"(?:^|\s+)(\w+)=("[^"]*"|'[^']*'|\S*)"#)?;
+    if pair.replace_all(text, "").trim().is_empty() {
+        let pairs = pair
+            .captures_iter(text)
+            .map(|found| (found[1].to_owned(), read(&found[2], &schema["properties"][&found[1]])));
+        return Ok(Some(pairs.collect::<Map<_, _>>().into()));
+    }
+    let is_word = !text.contains(char::is_whitespace);
+    let wanted: Vec<_> = parameters(schema).filter(|(.., required)| *required || !is_word).collect();
+    Ok(match wanted[..] {
+        [(name, field, _)]
+            if is_word || field["type"] == "string" && field["format"].is_null() && field["enum"].is_null() =>
+        {
+            Some(json!({ name: read(text, field) }))
+        }
+        _ => None,
+    })
+}

@@ -175,6 +175,22 @@ pub fn command(source: &str, scope: &Scope) -> Result<String> {
     })
 }
 
+/// SQL in which each value is a literal, or part of a text or of a name.
+pub fn sql(source: &str, scope: &Scope) -> Result<String> {
+    spelled(source, scope, |frame, at, value| {
+        let open = frame[..at].chars().fold(None, |open, c| match open {
+            None => "'\"`".contains(c).then_some(c),
+            Some(quote) => (c != quote).then_some(quote),
+        });
+        let doubled = |quote: char| shown(value).replace(quote, &format!("{quote}{quote}"));
+        Ok(match open {
+            Some(quote) => doubled(quote),
+            None if value.is_number() => format!("({value})"),
+            None => format!("'{}'", doubled('\'')),
+        })
+    })
+}
+
 const UNPLACEABLE: &str =
     "a value cannot be kept as text in backticks, a here-document, ${…} or $((…)); pass it as an argument";
 

@@ -187,6 +187,12 @@ impl Skills {
         self.install(name, None, &Files::from([(STEPS.into(), text.into())]), note)
     }
 
+    /// The same, of instructions.
+    pub fn create_guide(&self, name: &str, text: &str, note: &str) -> Result<Skill> {
+        self.store.set_skill_state(name, SkillState::Draft)?;
+        self.install(name, None, &Files::from([(GUIDE.into(), text.into())]), note)
+    }
+
     /// Keeps another text for a skill, which stays as it is. Any earlier proposal is dropped.
     pub fn propose(&self, skill: &Skill, text: &str, note: &str) -> Result<u32> {
         self.decline(skill)?;

@@ -263,6 +263,19 @@ impl Store {
         )
     }
 
+    /// How the first `most` documents begin.
+    pub fn openings(&self, most: usize) -> Result<Vec<String>> {
+        let sql = "SELECT (SELECT min(id) FROM passages WHERE document = d.id) AS own FROM documents AS d
+                   WHERE user = ? AND own IS NOT NULL LIMIT ?";
+        let ids: Vec<i64> = select(&self.db(), sql, (&self.user, most as i64), first)?;
+        Ok(self.passages(&ids)?.into_iter().map(|passage| passage.text).collect())
+    }
+
+    pub fn has_passage_matching(&self, expression: &str) -> Result<bool> {
+        let sql = "SELECT rowid FROM passage_words WHERE passage_words MATCH ? LIMIT 1";
+        Ok(!select::<i64>(&self.db(), sql, [expression], first)?.is_empty())
+    }
+
     /// The id and BM25 score of each passage that fits an FTS5 expression, whoever's it is.
     pub fn passages_matching(&self, expression: &str) -> Result<Vec<(i64, f32)>> {
         select(

@@ -13,6 +13,7 @@ const ATTEMPTS: u32 = 3;
 #[serde(rename_all = "lowercase")]
 pub enum PinKind {
     Decision,
+    Instruction,
     Todo,
     Done,
 }
@@ -27,6 +28,7 @@ impl std::fmt::Display for Pin {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         let label = match self.kind {
             PinKind::Decision => "Decided",
+            PinKind::Instruction => "Standing instruction",
             PinKind::Todo => "To do",
             PinKind::Done => "Done",
         };

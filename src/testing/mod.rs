@@ -72,8 +72,8 @@ impl Folder {
         std::fs::create_dir(&work).unwrap();
         let memory = memory(&home, "");
         let library = crate::library::Library::new(memory.store.clone(), std::time::Duration::from_secs(30));
-        let desk =
-            Arc::new(Desk::new(Workspace::new(&work, &home).unwrap(), memory, library, home.join("results"), 2000));
+        let desk = Desk::new(Workspace::new(&work, &home).unwrap(), memory, library, home.join("results"), 2000);
+        let desk = Arc::new(Desk { skills: Some(app(&home).skills(false, &mut drop).unwrap()), ..desk });
         let folder = Self { root, desk };
         folder.configure(|_| {});
         files.iter().for_each(|(name, text)| folder.write(name, text));

@@ -1,12 +1,15 @@
 //! Text helpers.
 
 mod json;
+mod sentences;
+pub mod tokens;
 
 use anyhow::{Result, bail};
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use encoding_rs::Encoding;
 
 pub use json::{format_json, python_json};
+pub use sentences::{is_question, sentence_ranges, sentences};
 
 /// Decodes a file's bytes. Fails on binary data.
 pub fn decode(bytes: &[u8]) -> Result<(String, &'static Encoding)> {

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::{Arguments, Desk, reading};
-use crate::protocol::{Action, Scene};
+use crate::protocol::Action;
 
 /// Ask the user something that you cannot go on without.
 #[derive(Deserialize, JsonSchema)]
@@ -27,6 +27,10 @@ pub struct Delegate {
     pub goal: String,
     #[serde(default)]
     pub context: String,
+    /// The files that it is shown
+    #[serde(default)]
+    #[schemars(length(max = 30))]
+    pub files: Vec<String>,
     /// One sub-agent takes each
     #[serde(default)]
     #[schemars(length(max = 30))]
@@ -35,6 +39,22 @@ pub struct Delegate {
     pub tools: Option<Vec<String>>,
     /// A JSON Schema for its report
     pub schema: Option<Map<String, Value>>,
+}
+
+/// Save what you have just done as a skill, when asked to.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+pub struct SaveSkill {
+    pub name: Option<String>,
+    /// How many of the latest requests it covers
+    #[schemars(range(min = 1))]
+    pub requests: Option<usize>,
+}
+
+/// Look for more tools, by what they do.
+#[derive(Deserialize, JsonSchema)]
+pub struct FindTools {
+    #[schemars(length(min = 1, max = 1000))]
+    pub query: String,
 }
 
 /// Run a skill, or read its instructions or one of its files.
@@ -54,12 +74,10 @@ macro_rules! carried_out_by_the_agent {
             fn plan(self, desk: &Arc<Desk>) -> Result<Action> {
                 reading(desk, |_| Ok(String::new()))
             }
-
-            fn ground(_: &Desk, _: &Scene) -> Vec<Value> {
-                Vec::new()
-            }
         }
     )*};
 }
 
-carried_out_by_the_agent!(Clarify => "clarify", Delegate => "delegate_task", UseSkill => "skill");
+carried_out_by_the_agent!(
+    Clarify => "clarify", Delegate => "delegate_task", UseSkill => "skill", SaveSkill => "save_skill", FindTools => "find_tools"
+);

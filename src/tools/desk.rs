@@ -12,12 +12,13 @@ use super::processes::Processes;
 use super::text_file::TextFile;
 use crate::config::{self, private_folder};
 use crate::extract::{self, Format};
-use crate::library::{Library, Quote};
+use crate::library::Library;
 use crate::memory::Memory;
 use crate::policy::Gate;
 use crate::sandbox::Workspace;
 use crate::schedule::Post;
-use crate::store::Store;
+use crate::skills::Skills;
+use crate::store::{Passage, Store};
 use crate::{search, text};
 
 const SAVED: &str = "saved:";
@@ -30,9 +31,10 @@ pub struct Desk {
     pub memory: Memory,
     pub library: Library,
     /// What the library has put before the model in this turn.
-    pub quoted: Mutex<Vec<Quote>>,
+    pub quoted: Mutex<Vec<Passage>>,
     /// The texts of the latest documents that were read, each with its path and time.
     pub extracted: Mutex<VecDeque<(PathBuf, SystemTime, String)>>,
+    pub skills: Option<Skills>,
     pub web: config::Web,
     pub post: Post,
     pub saved: PathBuf,
@@ -44,8 +46,8 @@ pub struct Desk {
 
 impl Desk {
     pub fn new(workspace: Workspace, memory: Memory, library: Library, saved: PathBuf, result_bytes: usize) -> Self {
-        let (quoted, extracted, web, post, gate, processes) = Default::default();
-        Self { workspace, memory, library, quoted, extracted, web, post, saved, gate, processes, result_bytes }
+        let (quoted, extracted, skills, web, post, gate, processes) = Default::default();
+        Self { workspace, memory, library, quoted, extracted, skills, web, post, saved, gate, processes, result_bytes }
     }
 
     /// A desk on a throwaway folder, with no memory or library. Nothing there needs consent.
@@ -64,7 +66,7 @@ impl Desk {
         Ok(desk)
     }
 
-    pub fn quoted(&self) -> MutexGuard<'_, Vec<Quote>> {
+    pub fn quoted(&self) -> MutexGuard<'_, Vec<Passage>> {
         self.quoted.lock().unwrap_or_else(PoisonError::into_inner)
     }
 

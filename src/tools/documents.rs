@@ -10,16 +10,14 @@ use serde_json::{Value, json};
 use sxd_document::dom::{ChildOfElement, Element};
 use sxd_xpath::nodeset::Node;
 
-use super::grounding::only;
 use super::{Arguments, Desk, reading};
-use crate::protocol::{Action, Permit, Scene};
-use crate::text::one_line;
+use crate::protocol::{Action, Permit};
 
 const MAX_XML_BYTES: usize = 20_000_000;
 const MAX_XML_DEPTH: usize = 100;
 const MAX_XPATH_NESTING: usize = 40;
 
-/// Search the user's library of documents.
+/// Search the user's library of documents, in their language.
 #[derive(Deserialize, JsonSchema)]
 pub struct LibrarySearch {
     #[schemars(length(min = 1, max = 1000))]
@@ -33,19 +31,12 @@ impl Arguments for LibrarySearch {
     fn plan(self, desk: &Arc<Desk>) -> Result<Action> {
         let desk = desk.clone();
         let run = move |permit: &Permit| {
-            let quotes = desk.library.evidence(&self.question, &[], &permit.cancel)?.quotes;
-            let lines: Vec<_> = quotes
-                .iter()
-                .filter_map(|quote| Some(format!("From {}:\n{}", quote.citation()?.place(), quote.shown())))
-                .collect();
-            desk.quoted().extend(quotes);
-            Ok(if lines.is_empty() { "The library has nothing on that.".into() } else { lines.join("\n\n") })
+            let passages = desk.library.evidence(&self.question, &[], desk.result_bytes / 2, &permit.cancel)?;
+            let shown: Vec<_> = passages.iter().map(crate::library::shown).collect();
+            desk.quoted().extend(passages);
+            Ok(if shown.is_empty() { "The library has nothing on that.".into() } else { shown.join("\n\n") })
         };
         Ok(Action { effects: Vec::new(), run: Box::new(run) })
-    }
-
-    fn ground(_: &Desk, scene: &Scene) -> Vec<Value> {
-        vec![json!({ "question": only(one_line(&scene.request, 400)) })]
     }
 }
 
@@ -70,10 +61,6 @@ impl Arguments for Diff {
                 diff.unified_diff().context_radius(1).header(&self.from, &self.to).to_string()
             })
         })
-    }
-
-    fn ground(_: &Desk, scene: &Scene) -> Vec<Value> {
-        scene.files.first_chunk().map(|[from, to]| json!({ "from": only(from), "to": only(to) })).into_iter().collect()
     }
 }
 
@@ -103,10 +90,6 @@ impl Arguments for Summarize {
         reading(desk, move |desk| {
             self.path.map(|path| desk.readable(&path)).or(self.text.map(Ok)).context("path or text is needed")?
         })
-    }
-
-    fn ground(_: &Desk, scene: &Scene) -> Vec<Value> {
-        scene.files.first().map(|name| json!({ "path": only(name) })).into_iter().collect()
     }
 }
 
@@ -225,10 +208,6 @@ impl Arguments for XmlParse {
             let source = if self.xml.contains('<') { self.xml } else { desk.read(&self.xml)? };
             Ok(format!("{:#}", select(source.trim_start_matches('\u{feff}').trim_start(), &self.xpath)?))
         })
-    }
-
-    fn ground(_: &Desk, _: &Scene) -> Vec<Value> {
-        Vec::new()
     }
 }
 

@@ -5,13 +5,10 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Value, json};
 
-use super::grounding::{any_text, dictated, one_of, only};
 use super::{Arguments, Desk, reading};
 use crate::memory::{Memory, Target};
-use crate::protocol::{Action, Effect, Event, Scene};
-use crate::search::{self, words};
+use crate::protocol::{Action, Effect, Event};
 use crate::store::{Pin, PinKind, Subject};
 use crate::text::one_line;
 
@@ -26,11 +23,11 @@ enum Change {
     Forget,
 }
 
-/// Keep a lasting fact for later sessions, correct one, or forget one for good when asked to.
+/// Change your notes on the user, or forget one when asked to.
 #[derive(Deserialize, JsonSchema)]
 pub struct Note {
     action: Change,
-    /// The new entry, close to the user's own words
+    /// In the user's own words. Never a password
     content: Option<String>,
     /// Part of the entry to replace, remove or forget
     old_text: Option<String>,
@@ -54,15 +51,6 @@ fn single(items: Vec<String>, part: &str) -> Result<String> {
     }
 }
 
-/// The items that have the most of a request's words, if that is at least half of them.
-fn meant(items: Vec<String>, request: &str) -> Vec<String> {
-    let mut terms = search::terms(request);
-    terms.retain(|term| !words::listed("listing", &term.word));
-    let covers = |item: &String| terms.iter().filter(|term| term.is_in(item)).count();
-    let best = items.iter().map(covers).max().unwrap_or(0).max(terms.len().div_ceil(2)).max(1);
-    items.into_iter().filter(|item| covers(item) == best).collect()
-}
-
 impl Arguments for Note {
     const NAME: &str = "memory";
 
@@ -75,7 +63,8 @@ impl Arguments for Note {
         let old = (self.action != Change::Add)
             .then(|| single(beliefs(memory)?, &filled(self.old_text).context("old_text is needed")?))
             .transpose()?;
-        let target = self.target.unwrap_or_else(|| Memory::target(new.as_deref().unwrap_or("")));
+        let target = self.target.unwrap_or(Target::User);
+        ensure!(!new.as_deref().is_some_and(crate::secrets::is_told_in), "that is a secret, which memory never keeps");
         let source = new.as_deref().and_then(|new| memory.support(new));
         ensure!(
             new.is_none() || source.is_some() || target == Target::Memory,
@@ -100,11 +89,6 @@ impl Arguments for Note {
         };
         Ok(Action { effects, run: Box::new(run) })
     }
-
-    fn ground(desk: &Desk, scene: &Scene) -> Vec<Value> {
-        let meant = meant(beliefs(&desk.memory).unwrap_or_default(), &scene.request);
-        if meant.is_empty() { Vec::new() } else { vec![json!({ "action": only("forget"), "old_text": one_of(meant) })] }
-    }
 }
 
 /// Search earlier conversations.
@@ -121,10 +105,6 @@ impl Arguments for Recall {
 
     fn plan(self, desk: &Arc<Desk>) -> Result<Action> {
         reading(desk, move |desk| desk.memory.recall(&self.query))
-    }
-
-    fn ground(_: &Desk, scene: &Scene) -> Vec<Value> {
-        vec![json!({ "query": only(one_line(&scene.request, 300)) })]
     }
 }
 
@@ -166,21 +146,5 @@ impl Arguments for Todo {
             let lines: Vec<_> = store.pins(&session)?.iter().map(Pin::to_string).collect();
             Ok(if lines.is_empty() { "The list is empty.".into() } else { lines.join("\n") })
         })
-    }
-
-    fn ground(desk: &Desk, scene: &Scene) -> Vec<Value> {
-        let (request, pins) =
-            (&scene.request, desk.memory.store.pins(&desk.memory.present().session).unwrap_or_default());
-        let (dictated, meant) = (dictated(request), meant(pins.into_iter().map(|pin| pin.text).collect(), request));
-        let new = if dictated.is_empty() { any_text() } else { one_of(dictated) };
-        vec![match () {
-            () if search::speech::asks(request) && !words::says(request, "polite") => json!({ "action": only("list") }),
-            () if words::substance(request).starts_with("pin") => json!({ "action": only("pin"), "text": new }),
-            () if words::opens_with(request, words::list("adding")) => json!({ "action": only("add"), "text": new }),
-            () if meant.is_empty() => json!({ "action": only("list") }),
-            () => {
-                json!({ "action": only(if words::says(request, "deleting") { "remove" } else { "done" }), "text": one_of(meant) })
-            }
-        }]
     }
 }

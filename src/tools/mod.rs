@@ -6,15 +6,14 @@ mod desk;
 mod documents;
 mod edit;
 mod files;
-mod grounding;
+pub mod integrity;
 mod lines;
 mod memory;
 mod post;
 mod processes;
-mod query;
 mod read;
-mod rewrites;
-mod table;
+mod skills;
+pub mod tables;
 mod terminal;
 #[cfg(test)]
 mod tests;
@@ -32,26 +31,22 @@ use serde_json::{Value, json};
 
 use crate::config;
 use crate::memory::MEMORY_TOOLS;
-use crate::protocol::{Action, CallShape, Effect, Scene, Tool, ToolSpec};
+use crate::protocol::{Action, Effect, Tool, ToolSpec};
 
-pub use asking::{Clarify, Delegate, UseSkill};
+pub use asking::{Clarify, Delegate, FindTools, SaveSkill, UseSkill};
 pub use desk::{Desk, forget_saved};
-pub use table::Table;
-pub use terminal::{interpreter, is_script};
 
 trait Arguments: DeserializeOwned + JsonSchema + Send + 'static {
     const NAME: &str;
     const READ_ONLY: bool = false;
-    /// Whether one request can call for it more than once. If so, `ground` has to look at `Scene::done`.
-    const REPEATS: bool = false;
 
     fn plan(self, desk: &Arc<Desk>) -> Result<Action>;
-    /// For each call that makes sense, an object of narrowed schemas.
-    fn ground(desk: &Desk, scene: &Scene) -> Vec<Value>;
 }
 
 struct Typed<A> {
     spec: ToolSpec,
+    /// With the bounds that the model is not shown.
+    schema: Value,
     desk: Arc<Desk>,
     arguments: PhantomData<fn(A)>,
 }
@@ -68,7 +63,7 @@ impl<A: Arguments> Tool for Typed<A> {
     fn plan(&self, arguments: &Value) -> Result<Action> {
         let wrong =
             |cause: String| anyhow!("the arguments do not fit {}: {}", A::NAME, crate::text::one_line(&cause, 300));
-        jsonschema::validate(&self.spec.schema, arguments).map_err(|error| wrong(error.to_string()))?;
+        jsonschema::validate(&self.schema, arguments).map_err(|error| wrong(error.to_string()))?;
         let (desk, typed) = (self.desk.clone(), A::deserialize(arguments).map_err(|error| wrong(error.to_string()))?);
         let named: Vec<_> = ["path", "from"].iter().filter_map(|key| arguments[key].as_str()).collect();
         let Action { mut effects, run } = match (typed.plan(&desk), named.iter().find(|name| desk.is_guarded(name))) {
@@ -92,15 +87,6 @@ impl<A: Arguments> Tool for Typed<A> {
             run(permit)
         };
         Ok(Action { effects, run: Box::new(run) })
-    }
-
-    fn ground(&self, scene: &Scene) -> Vec<CallShape> {
-        let shapes = if scene.done.is_empty() || A::REPEATS { A::ground(&self.desk, scene) } else { Vec::new() };
-        let objects = shapes.into_iter().filter_map(|shape| shape.as_object().cloned());
-        let given = |arguments: serde_json::Map<_, _>| {
-            arguments.into_iter().filter(|(_, schema): &(_, Value)| !schema.is_null()).collect()
-        };
-        objects.map(|arguments| CallShape { tool: A::NAME.into(), arguments: given(arguments) }).collect()
     }
 }
 
@@ -126,9 +112,17 @@ fn typed<A: Arguments>(desk: &Arc<Desk>) -> Box<dyn Tool> {
     let required = derived.get("required").cloned().unwrap_or(json!([]));
     let schema =
         json!({ "type": "object", "properties": properties, "required": required, "additionalProperties": false });
+    for property in properties.as_object_mut().into_iter().flat_map(|all| all.values_mut()) {
+        property
+            .as_object_mut()
+            .into_iter()
+            .for_each(|keys| keys.retain(|key, _| !["min", "max"].contains(&&key[..3])));
+    }
+    let shown = json!({ "type": "object", "properties": properties, "required": required });
     let description = derived["description"].as_str().unwrap_or_default().to_owned();
     Box::new(Typed::<A> {
-        spec: ToolSpec { name: A::NAME.into(), description, schema },
+        spec: ToolSpec { name: A::NAME.into(), description, schema: shown },
+        schema,
         desk: desk.clone(),
         arguments: PhantomData,
     })
@@ -137,18 +131,17 @@ fn typed<A: Arguments>(desk: &Arc<Desk>) -> Box<dyn Tool> {
 /// A tool's name, and what makes it.
 type Entry = (&'static str, fn(&Arc<Desk>) -> Box<dyn Tool>);
 
-/// Each toolset's name, whether a model with a tool format of its own gets it by default, and its tools.
-const TOOLSETS: &[(&str, bool, &[Entry])] = {
+/// Each toolset's name and its tools.
+const TOOLSETS: &[(&str, &[Entry])] = {
     const fn entry<A: Arguments>() -> Entry {
         (A::NAME, typed::<A>)
     }
     &[
-        ("read", true, &[entry::<read::ReadFile>(), entry::<read::ListFiles>(), entry::<read::SearchFiles>()]),
-        ("write", true, &[entry::<write::WriteFile>(), entry::<edit::EditFile>()]),
-        ("files", false, &[entry::<files::MoveFile>(), entry::<files::CopyFile>(), entry::<files::DeleteFile>()]),
+        ("read", &[entry::<read::ReadFile>(), entry::<read::ListFiles>(), entry::<read::SearchFiles>()]),
+        ("write", &[entry::<write::WriteFile>(), entry::<edit::EditFile>()]),
+        ("files", &[entry::<files::MoveFile>(), entry::<files::CopyFile>(), entry::<files::DeleteFile>()]),
         (
             "lines",
-            false,
             &[
                 entry::<write::AddLine>(),
                 entry::<lines::RemoveLines>(),
@@ -158,22 +151,29 @@ const TOOLSETS: &[(&str, bool, &[Entry])] = {
                 entry::<lines::CountLines>(),
             ],
         ),
-        ("tables", false, &[entry::<query::QueryCsv>()]),
-        ("math", true, &[entry::<calculate::Calculate>()]),
-        ("memory", true, &[entry::<memory::Note>(), entry::<memory::Recall>(), entry::<memory::Todo>()]),
-        ("library", true, &[entry::<documents::LibrarySearch>()]),
-        ("texts", true, &[entry::<documents::Summarize>(), entry::<documents::Diff>(), entry::<documents::XmlParse>()]),
-        ("web", true, &[entry::<web::WebFetch>(), entry::<web::HttpGet>(), entry::<web::WebSearch>()]),
+        ("tables", &[entry::<tables::Sql>(), entry::<tables::ExportTable>()]),
+        ("math", &[entry::<calculate::Calculate>()]),
+        ("memory", &[entry::<memory::Note>(), entry::<memory::Recall>(), entry::<memory::Todo>()]),
+        ("library", &[entry::<documents::LibrarySearch>()]),
+        ("texts", &[entry::<documents::Summarize>(), entry::<documents::Diff>(), entry::<documents::XmlParse>()]),
+        ("web", &[entry::<web::WebFetch>(), entry::<web::HttpGet>(), entry::<web::WebSearch>()]),
+        ("terminal", &[entry::<terminal::Terminal>(), entry::<terminal::Python>(), entry::<processes::Process>()]),
         (
-            "terminal",
-            true,
-            &[entry::<terminal::Terminal>(), entry::<terminal::Python>(), entry::<processes::Process>()],
+            "agent",
+            &[
+                entry::<Clarify>(),
+                entry::<Delegate>(),
+                entry::<UseSkill>(),
+                entry::<SaveSkill>(),
+                entry::<skills::ListSkills>(),
+                entry::<skills::WriteSkill>(),
+                entry::<skills::PatchSkill>(),
+            ],
         ),
-        ("agent", true, &[entry::<Clarify>(), entry::<Delegate>(), entry::<UseSkill>()]),
-        ("schedule", true, &[entry::<post::Plan>()]),
-        ("messages", true, &[entry::<post::SendMessage>()]),
-        // Its tools are those of the servers.
-        ("mcp", true, &[]),
+        ("schedule", &[entry::<post::Plan>()]),
+        ("messages", &[entry::<post::SendMessage>()]),
+        // With those of the servers.
+        ("mcp", &[entry::<FindTools>()]),
     ]
 };
 
@@ -207,15 +207,13 @@ pub fn check(settings: &config::Tools) -> Result<()> {
 }
 
 /// The tools that the settings turn on.
-pub fn enabled(desk: &Arc<Desk>, settings: &config::Tools, guided: bool) -> Vec<Box<dyn Tool>> {
+pub fn enabled(desk: &Arc<Desk>, settings: &config::Tools) -> Vec<Box<dyn Tool>> {
     let has = |list: &Option<Vec<String>>, name: &str| list.as_ref().map(|list| list.iter().any(|item| item == name));
-    let sets = TOOLSETS.iter().filter(|(name, general, _)| {
-        has(&settings.toolsets, name).unwrap_or(guided || *general || settings.allow.is_some())
-    });
-    sets.flat_map(|set| set.2)
+    let sets = TOOLSETS.iter().filter(|(name, _)| has(&settings.toolsets, name).unwrap_or(true));
+    sets.flat_map(|set| set.1)
         .filter(|(name, _)| desk.memory.settings.enabled || !MEMORY_TOOLS.contains(name))
         .filter(|(name, _)| *name != "library_search" || desk.library.store.has_documents().unwrap_or(true))
-        .filter(|(name, _)| *name != "web_search" || guided || desk.web.search.is_some())
+        .filter(|(name, _)| *name != "web_search" || desk.web.search.is_some())
         .filter(|(name, _)| *name != "send_message" || !desk.post.platforms.is_empty())
         .filter(|(name, _)| has(&settings.allow, name).unwrap_or(true))
         .map(|(_, make)| make(desk))
@@ -223,16 +221,15 @@ pub fn enabled(desk: &Arc<Desk>, settings: &config::Tools, guided: bool) -> Vec<
 }
 
 /// The toolsets that are on, but for those that are `barred`.
-pub fn toolsets_without(settings: &config::Tools, guided: bool, barred: &[&str]) -> Vec<String> {
-    let usual = TOOLSETS.iter().filter(|(_, general, _)| guided || *general || settings.allow.is_some());
-    let mut sets = settings.toolsets.clone().unwrap_or_else(|| usual.map(|set| set.0.to_owned()).collect());
+pub fn toolsets_without(settings: &config::Tools, barred: &[&str]) -> Vec<String> {
+    let mut sets = settings.toolsets.clone().unwrap_or_else(|| TOOLSETS.iter().map(|set| set.0.to_owned()).collect());
     sets.retain(|name| !barred.contains(&name.as_str()));
     sets
 }
 
 /// The name of every built-in tool.
 pub fn names() -> Vec<&'static str> {
-    TOOLSETS.iter().flat_map(|set| set.2).map(|tool| tool.0).collect()
+    TOOLSETS.iter().flat_map(|set| set.1).map(|tool| tool.0).collect()
 }
 
 /// An action that changes nothing.

@@ -5,10 +5,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::{Arguments, Desk, reading};
-use crate::protocol::{Action, Effect, Scene};
+use crate::protocol::{Action, Effect};
 use crate::schedule::{self, Destination};
 use crate::search::terms;
 use crate::store::{Outgoing, Schedule, Task};
@@ -16,16 +15,17 @@ use crate::store::{Outgoing, Schedule, Task};
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Step {
+    Remind,
     Add,
     List,
     Remove,
 }
 
-/// Do a task later or again and again; or list or remove such jobs.
+/// Remind the user at a later time, add a task for you to do then, or list or remove such jobs.
 #[derive(Deserialize, JsonSchema)]
 pub struct Plan {
     action: Step,
-    /// Such as "every day at 8", "in 20 minutes" or a cron expression
+    /// Such as "every day at 8", "in 20 minutes", "2030-05-17 09:00" or a cron expression
     when: Option<String>,
     /// In the user's own words. To remove a job, its id
     task: Option<String>,
@@ -67,17 +67,22 @@ impl Arguments for Plan {
                 let (jobs, wanted) = (own_jobs(desk)?, terms(&text));
                 let fits = |job: &&Schedule| job.id == text || wanted.iter().all(|term| term.is_in(&job.title()));
                 let [job] = jobs.iter().filter(fits).collect::<Vec<_>>()[..] else {
-                    bail!("no one job fits that; say “cancel job ID”\n{}", listing(&jobs));
+                    bail!("no one job fits that; give its id as the task\n{}", listing(&jobs));
                 };
                 let (id, title) = (job.id.clone(), job.title());
                 let effects = vec![Effect::Unschedule(title.clone())];
                 let run = move |_: &_| store.remove_schedule(&id).map(|()| format!("Cancelled job {id}: {title}"));
                 Ok(Action { effects, run: Box::new(run) })
             }
-            Step::Add => {
+            Step::Remind | Step::Add => {
+                anyhow::ensure!(!text.trim().is_empty(), "task is needed");
+                let task = match self.action {
+                    Step::Remind => Task::Reminder { text: text.clone() },
+                    _ => Task::of(&text)?,
+                };
                 let (when, (deliver, own)) =
                     (self.when.context("when is needed")?, desk.post.address(&store, self.deliver.as_deref())?);
-                let job = schedule::plan(&when, None, Task::of(&text)?, jiff::Timestamp::now())?;
+                let job = schedule::plan(&when, None, task, jiff::Timestamp::now())?;
                 let mut effects = vec![Effect::Schedule { when, task: text }];
                 effects.extend((!own).then(|| Effect::Send { to: deliver.clone(), text: "Its results".into(), own }));
                 let (workspace, is_served) = (desk.workspace.root().display().to_string(), desk.post.is_served);
@@ -85,10 +90,6 @@ impl Arguments for Plan {
                 Ok(Action { effects, run: Box::new(move |_| Ok(schedule::add(&store, job)?.confirmation(is_served))) })
             }
         }
-    }
-
-    fn ground(_: &Desk, _: &Scene) -> Vec<Value> {
-        Vec::new()
     }
 }
 
@@ -108,9 +109,5 @@ impl Arguments for SendMessage {
             Ok(format!("The message is in the outbox for {to}."))
         };
         Ok(Action { effects, run: Box::new(run) })
-    }
-
-    fn ground(_: &Desk, _: &Scene) -> Vec<Value> {
-        Vec::new()
     }
 }

@@ -9,15 +9,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde::Deserialize;
 
-use super::grounding::only;
 use super::terminal::cause;
 use super::{Arguments, Desk};
-use crate::protocol::{Action, Cancel, Permit, Scene};
+use crate::protocol::{Action, Cancel, Permit};
 use crate::sandbox::{self, Printed};
-use crate::search::words;
 use crate::text::one_line;
 
 const MAX_RUNNING: usize = 16;
@@ -73,7 +70,7 @@ impl Drop for Processes {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Doing {
     List,
@@ -111,12 +108,5 @@ impl Arguments for Process {
             Ok(format!("{}\n{}", Processes::line(number, started), started.printed.text()).trim_end().to_owned())
         };
         Ok(Action { effects: Vec::new(), run: Box::new(run) })
-    }
-
-    fn ground(_: &Desk, scene: &Scene) -> Vec<Value> {
-        let cues = [("stopping", Doing::Stop), ("waiting", Doing::Wait), ("several", Doing::List)];
-        let action = cues.iter().find(|(list, _)| words::says(&scene.request, list)).map_or(Doing::Output, |cue| cue.1);
-        let id = scene.request.split_whitespace().find_map(|token| words::bare(token).parse::<usize>().ok());
-        vec![json!({ "action": only(action), "id": id.map(only) })]
     }
 }

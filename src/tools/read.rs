@@ -7,13 +7,10 @@ use anyhow::{Result, ensure};
 use regex::RegexBuilder;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Value, json};
 
-use super::grounding::{any_text, one_of, only};
 use super::{Arguments, Desk, reading};
-use crate::protocol::{Action, Permit, Scene};
-use crate::search::{self, words};
-use crate::text;
+use crate::protocol::{Action, Permit};
+use crate::{search, text};
 
 const MAX_MATCHES: usize = 2000;
 /// A file up to this long is shown whole, whatever part is asked for.
@@ -24,15 +21,14 @@ const NEAR_BYTES: usize = 2_000_000;
 /// Room for the line that says how to read on.
 const FOOTER_BYTES: usize = 160;
 
-/// Read a text file.
+/// Read a file.
 #[derive(Deserialize, JsonSchema)]
 pub struct ReadFile {
     path: String,
-    /// In a long file, what to look for
     about: Option<String>,
     #[schemars(range(min = 1))]
     from_line: Option<usize>,
-    /// For HTML: its markup, as an edit needs
+    /// HTML's markup
     source: Option<bool>,
 }
 
@@ -76,15 +72,6 @@ impl Arguments for ReadFile {
         };
         Ok(Action { effects: Vec::new(), run: Box::new(run) })
     }
-
-    fn ground(_: &Desk, scene: &Scene) -> Vec<Value> {
-        let path = one_of(&scene.files);
-        if scene.files.is_empty() {
-            Vec::new()
-        } else {
-            vec![json!({ "path": path, "about": any_text() }), json!({ "path": path })]
-        }
-    }
 }
 
 /// List the files in a folder.
@@ -113,23 +100,13 @@ impl Arguments for ListFiles {
             })
         })
     }
-
-    fn ground(desk: &Desk, scene: &Scene) -> Vec<Value> {
-        let tokens = || scene.request.split_whitespace().map(words::bare).filter(|token| !token.is_empty());
-        let folder = tokens().find(|token| desk.workspace.resolve(token).is_ok_and(|path| path.is_dir()));
-        let ending = tokens()
-            .map(|token| token.trim_start_matches('.'))
-            .find(|token| token.len() > 1 && words::listed("extensions", token) && !words::listed("common", token));
-        vec![json!({ "path": folder.map(only), "ending": ending.map(|ending| only(format!(".{ending}"))) })]
-    }
 }
 
-/// Find the lines that match a text or regex.
+/// Find and count the lines that have a word, in all files.
 #[derive(Deserialize, JsonSchema)]
 pub struct SearchFiles {
     #[schemars(length(min = 1))]
     pattern: String,
-    /// A file or folder to search, in place of all
     path: Option<String>,
 }
 
@@ -188,6 +165,9 @@ impl Arguments for SearchFiles {
                     break;
                 }
             }
+            if found.len() > 1 && !permit.whole {
+                found.insert(0, format!("{} lines match:", found.len().min(MAX_MATCHES)));
+            }
             if found.is_empty() {
                 let near = if permit.whole { Vec::new() } else { near_lines(&desk, &files, &self.pattern) };
                 let more = if near.is_empty() { "" } else { " These have some of its words:" };
@@ -204,12 +184,5 @@ impl Arguments for SearchFiles {
             Ok(found.join("\n"))
         };
         Ok(Action { effects: Vec::new(), run: Box::new(run) })
-    }
-
-    fn ground(_: &Desk, scene: &Scene) -> Vec<Value> {
-        let terms = search::terms(&scene.request);
-        let patterns: Vec<_> =
-            words::quoted(&scene.request).into_iter().chain(terms.iter().map(|term| term.word.as_str())).collect();
-        if patterns.is_empty() { Vec::new() } else { vec![json!({ "pattern": one_of(patterns) })] }
     }
 }

@@ -8,30 +8,24 @@ use anyhow::{Result, bail, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::{Value, json};
 
-use super::grounding::{matching, only};
 use super::{Arguments, Desk};
-use crate::protocol::{Action, Effect, Permit, Risk, Scene};
+use crate::protocol::{Action, Effect, Permit, Risk};
 use crate::sandbox::{self, Ending, Printed, quote};
-use crate::search::words;
 
-const INTERPRETERS: [(&str, &str); 5] =
-    [(".py", "python3"), (".sh", "bash"), (".js", "node"), (".rb", "ruby"), (".pl", "perl")];
-
-/// Run a shell command in the workspace. The network and deleting need the user's consent.
+/// Run a shell command or a script in the folder.
 #[derive(Deserialize, JsonSchema)]
 pub struct Terminal {
     #[schemars(length(min = 1))]
     command: String,
-    /// "high" if you think that the user should be asked first
+    /// "high" asks the user first
     risk: Option<Risk>,
-    /// Leave it running
+    /// Only for a server that never ends
     #[serde(default)]
     background: bool,
 }
 
-/// Run Python code in the workspace, and give what it prints.
+/// Run Python code.
 #[derive(Deserialize, JsonSchema)]
 pub struct Python {
     #[schemars(length(min = 1))]
@@ -81,18 +75,6 @@ impl Arguments for Python {
         };
         Ok(Action { effects, run: Box::new(run) })
     }
-
-    fn ground(_: &Desk, _: &Scene) -> Vec<Value> {
-        vec![json!({ "code": matching(r"(?s:.*)print\((?s:.*)") })]
-    }
-}
-
-pub fn interpreter(name: &str) -> Option<&'static str> {
-    INTERPRETERS.iter().find(|(ending, _)| name.ends_with(ending)).map(|(_, program)| *program)
-}
-
-pub fn is_script(name: &str) -> bool {
-    interpreter(name).is_some()
 }
 
 impl Arguments for Terminal {
@@ -107,40 +89,5 @@ impl Arguments for Terminal {
             false => execute(&command, &desk, permit, Stdio::null()),
         };
         Ok(Action { effects, run: Box::new(run) })
-    }
-
-    fn ground(_: &Desk, scene: &Scene) -> Vec<Value> {
-        let request = &scene.request;
-        let typed = request
-            .split('`')
-            .nth(1)
-            .filter(|command| !command.trim().is_empty() && !scene.files.iter().any(|name| name == command));
-        let script = scene.files.iter().find_map(|name| Some((name, interpreter(name)?)));
-        let command = match (typed, script) {
-            (Some(command), _) => only(command),
-            (None, Some((name, program))) => {
-                let start = format!("{program} {}{}", if name.starts_with('-') { "./" } else { "" }, quote(name));
-                let rest = request.split_once(name.as_str()).map_or("", |cut| cut.1);
-                let takes_arguments = words::after_opening(rest, words::list("arguments")).is_some()
-                    || rest.trim_start().starts_with(|c: char| c == '-' || c.is_numeric());
-                let tokens = rest
-                    .split_whitespace()
-                    .map(|token| token.trim_matches(|c| ",?!\"'".contains(c)).trim_end_matches('.'));
-                let useful = |token: &&str| {
-                    !token.is_empty()
-                        && !["common", "asking", "arguments"].iter().any(|list| words::listed(list, token))
-                };
-                let arguments: Vec<_> = tokens
-                    .filter(useful)
-                    .take(12)
-                    .map(|token| format!("( {})?", regex::escape(&quote(token))))
-                    .collect();
-                if takes_arguments { matching(&(regex::escape(&start) + &arguments.concat())) } else { only(start) }
-            }
-            // A script that is not there is reported, not guessed at.
-            (None, None) if scene.new_paths.iter().any(|path| is_script(path)) => return Vec::new(),
-            (None, None) => matching(r"\S[^\n]*"),
-        };
-        vec![json!({ "command": command, "background": words::says(request, "background").then(|| only(true)) })]
     }
 }

@@ -4,21 +4,13 @@ use super::*;
 use crate::testing::{Folder, assert_has, failure};
 
 fn tool(folder: &Folder, name: &str) -> Box<dyn Tool> {
-    enabled(&folder.desk, &config::Tools::default(), true).into_iter().find(|tool| tool.spec().name == name).unwrap()
+    enabled(&folder.desk, &config::Tools::default()).into_iter().find(|tool| tool.spec().name == name).unwrap()
 }
 
-fn call(folder: &Folder, name: &str, arguments: Value) -> Result<String> {
+pub fn call(folder: &Folder, name: &str, arguments: Value) -> Result<String> {
     let action = tool(folder, name).plan(&arguments)?;
     let access = folder.desk.gate.survey(&action.effects).access;
     (action.run)(&crate::protocol::Permit { access, time: std::time::Duration::from_secs(30), ..Default::default() })
-}
-
-/// The calls that a tool offers for a request about one file, with each narrowed value in place of its schema.
-fn offered(folder: &Folder, name: &str, file: &str, request: &str) -> Vec<Value> {
-    let scene = Scene { request: request.into(), files: vec![file.into()], named: true, ..Scene::default() };
-    let value = |schema: &Value| schema.get("const").or(schema["enum"].get(0)).cloned().unwrap_or(json!("?"));
-    let values = |shape: &CallShape| shape.arguments.iter().map(|(key, schema)| (key.clone(), value(schema))).collect();
-    tool(folder, name).ground(&scene).iter().map(values).collect()
 }
 
 #[test]
@@ -48,7 +40,7 @@ fn a_doubtful_edit_changes_nothing_and_says_why() {
     let folder = Folder::new(&[("a.ini", "[web]\nport = 1\n[db]\nport = 1\n")]);
     let edit = |old: &str| json!({ "path": "a.ini", "old": old, "new": "port = 2" });
     assert_has(&failure(call(&folder, "edit_file", edit("port = 1"))), "2 times");
-    assert_has(&failure(call(&folder, "edit_file", edit("prot = 1"))), "the nearest line is \"port = 1\"");
+    assert_has(&failure(call(&folder, "edit_file", edit("prot = 1"))), "the nearest is \"port = 1\"");
     assert_has(&failure(call(&folder, "edit_file", json!({ "path": "a.ini" }))), "do not fit");
     call(&folder, "edit_file", json!({ "path": "a.ini", "old": "port = 1", "new": "port = 2", "under": "[db]" }))
         .unwrap();
@@ -152,42 +144,6 @@ fn moving_and_copying_never_overwrite() {
 }
 
 #[test]
-fn a_table_gives_the_same_total_however_it_was_exported() {
-    let exports = [
-        "town,mm\nOslo,1200.5\nBergen,7\noslo,3\n",
-        "\u{feff}\"town\",\"mm\"\r\n\"Oslo\",\"1,200.50\"\r\nBergen,7\r\nOslo,3\r\n,\r\nTotal,1210.5\r\n",
-        "sep=;\ntown;mm;\nOslo;1.200,5;\nBergen;7;\nOslo;3;\n",
-        "town\tmm\nOslo\t$1200.5\nBergen\t7\nOslo\t3",
-    ];
-    for text in exports {
-        let folder = Folder::new(&[("rain.CSV", text)]);
-        let sum = |conditions: Value| {
-            call(
-                &folder,
-                "query_csv",
-                json!({ "path": "rain.CSV", "operation": "sum", "column": "mm", "where": conditions }),
-            )
-            .unwrap()
-        };
-        assert_eq!(
-            [sum(json!([])), sum(json!(["town = Oslo"]))],
-            ["The total mm is 1210.5.", "The total mm where town = Oslo is 1203.5."]
-        );
-    }
-}
-
-#[test]
-fn a_table_s_odd_cells_are_owned_up_to() {
-    let folder = Folder::new(&[("a.csv", "name,n\nA,1\nB,lots\n"), ("b.csv", "name,n\nDoe, Jo,1\n")]);
-    let sum = |path: &str, column: &str| {
-        call(&folder, "query_csv", json!({ "path": path, "operation": "sum", "column": column }))
-    };
-    assert_has(&sum("a.csv", "n").unwrap(), "Left out 1 row without a number");
-    assert_has(&failure(sum("a.csv", "m")), "the columns are name, n");
-    assert_has(&failure(sum("b.csv", "n")), "line 2 of b.csv has more cells");
-}
-
-#[test]
 fn arithmetic_is_as_at_school() {
     let folder = Folder::new(&[]);
     let work = |expression: &str| call(&folder, "calculate", json!({ "expression": expression }));
@@ -199,59 +155,14 @@ fn arithmetic_is_as_at_school() {
 }
 
 #[test]
-fn arguments_are_narrowed_to_the_file_and_the_request() {
-    let folder = Folder::new(&[
-        ("a.ini", "[web]\nport = 1\n[db]\nport = 1\n"),
-        ("rain.csv", "town,mm\nOslo,5\nBergen,7\n"),
-        ("team.txt", "Ann Lee\nAnnika Berg\n"),
-    ]);
-    let edit = json!({ "path": "a.ini", "old": "port = 1", "new": "port = 9", "under": "[db]" });
-    assert_eq!(offered(&folder, "edit_file", "a.ini", "set the db port to 9"), [edit]);
-    let query = json!({ "path": "rain.csv", "operation": "sum", "column": "mm", "where": ["town = Bergen"] });
-    assert_eq!(offered(&folder, "query_csv", "rain.csv", "total rain in bergen"), [query]);
-    assert_eq!(
-        offered(&folder, "remove_lines", "team.txt", "take Ann off team.txt"),
-        [json!({ "path": "team.txt", "with": ["Ann Lee"] })]
-    );
-    assert!(offered(&folder, "remove_lines", "team.txt", "take Bob off team.txt").is_empty());
-    assert!(offered(&folder, "delete_file", "team.txt", "delete Ann from team.txt").is_empty());
-    assert!(offered(&folder, "write_file", "team.txt", "write Bob in team.txt").is_empty());
-}
-
-#[test]
-fn no_request_makes_grounding_panic() {
-    let folder = Folder::new(&[("a.csv", "名,n\né,1\nİ,2\n"), ("b.py", "# é\nprint(1)\n")]);
-    let pieces = [
-        "a.csv", "b.py", "é", "İ", "漢", "'", "\"", "`", ":", "\n", " to ", " and ", "replace ", " with ", "line 0",
-        " all ", "over ", "1,", ".", " ", "say ",
-    ];
-    let (tools, mut random) = (enabled(&folder.desk, &config::Tools::default(), true), fastrand::Rng::with_seed(7));
-    for _ in 0..150 {
-        let request: String = (0..random.usize(1..12)).map(|_| pieces[random.usize(..pieces.len())]).collect();
-        let scene = Scene {
-            request,
-            files: vec!["a.csv".into(), "b.py".into()],
-            named: true,
-            new_paths: Vec::from_iter(random.bool().then(|| "c.txt".into())),
-            ..Scene::default()
-        };
-        for tool in &tools {
-            let is_parameter = |key: &String| tool.spec().parameters().any(|(name, _, _)| name == key);
-            assert!(tool.ground(&scene).iter().all(|shape| shape.arguments.keys().all(is_parameter)), "{scene:?}");
-        }
-    }
-}
-
-#[test]
 fn toolsets_and_the_allow_list_choose_the_tools() {
     let folder = Folder::new(&[]);
     let names = |settings: &config::Tools| {
-        enabled(&folder.desk, settings, false).iter().map(|tool| tool.spec().name.clone()).collect::<Vec<_>>().join(" ")
+        enabled(&folder.desk, settings).iter().map(|tool| tool.spec().name.clone()).collect::<Vec<_>>().join(" ")
     };
-    assert_eq!(
-        names(&config::Tools::default()),
-        "read_file list_files search_files write_file edit_file calculate memory recall todo summarize diff xml_parse web_fetch http_get terminal python process clarify delegate_task skill schedule"
-    );
+    let all = names(&config::Tools::default());
+    let unready = super::names().into_iter().filter(|name| !all.split(' ').any(|own| own == *name));
+    assert_eq!(unready.collect::<Vec<_>>(), ["library_search", "web_search", "send_message"]);
     let mut settings = config::Tools {
         toolsets: Some(vec!["read".into()]),
         allow: Some(vec!["read_file".into(), "terminal".into()]),
@@ -260,4 +171,23 @@ fn toolsets_and_the_allow_list_choose_the_tools() {
     assert_eq!(names(&settings), "read_file");
     settings.allow = Some(vec!["red_file".into()]);
     assert_has(&failure(check(&settings)), "Choose from read_file");
+}
+
+#[test]
+fn an_edit_keeps_line_ends_and_a_removed_line_or_row_goes_whole() {
+    let mixed = "oats\r\nfigs\r\nrice\r\ntea\n";
+    for (before, old, new, after) in [
+        (mixed, "oats\nfigs", "rye", "rye\r\nrice\r\ntea\n"),
+        (mixed, "figs", "figs\nplums", "oats\r\nfigs\r\nplums\r\nrice\r\ntea\n"),
+        ("oats\r\nfigs\r\n", "oats", "oats\r\nplums", "oats\r\nplums\r\nfigs\r\n"),
+        ("a\nb\nc\n", "b", "", "a\nc\n"),
+        ("a b\nc\n", "b", "", "a \nc\n"),
+    ] {
+        let folder = Folder::new(&[("a.txt", before)]);
+        call(&folder, "edit_file", json!({ "path": "a.txt", "old": old, "new": new })).unwrap();
+        assert_eq!(folder.read("a.txt"), after);
+    }
+    let folder = Folder::new(&[("a.csv", "n,note\n1,\"a leak\nin the roof\"\n2,dry\n")]);
+    call(&folder, "remove_lines", json!({ "path": "a.csv", "with": ["leak"] })).unwrap();
+    assert_eq!(folder.read("a.csv"), "n,note\n2,dry\n");
 }

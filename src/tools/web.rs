@@ -10,13 +10,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::grounding::only;
 use super::{Arguments, Desk};
 use crate::config::SearchEngine;
 use crate::extract::{self, Format};
 use crate::net::{Net, Page, authority};
-use crate::protocol::{Action, Effect, Permit, Scene};
-use crate::search::words;
+use crate::protocol::{Action, Effect, Permit};
 use crate::text::{self, one_line};
 
 const RESULTS: usize = 6;
@@ -51,31 +49,18 @@ fn fetching(desk: &Arc<Desk>, url: String, read: fn(&Desk, Page, &Permit) -> Res
     Ok(Action { effects, run: Box::new(run) })
 }
 
-/// The next address of the request that has not been fetched.
-fn next_address(scene: &Scene) -> Vec<Value> {
-    let fresh =
-        words::addresses(&scene.request).into_iter().find(|url| !scene.done.iter().any(|done| done["url"] == *url));
-    fresh.map(|url| json!({ "url": only(url) })).into_iter().collect()
-}
-
 impl Arguments for HttpGet {
     const NAME: &str = "http_get";
-    const REPEATS: bool = true;
 
     fn plan(self, desk: &Arc<Desk>) -> Result<Action> {
         fetching(desk, self.url, |_, page, _| {
             Ok(text::decode(&page.bytes).context("web_fetch reads documents; this cannot")?.0)
         })
     }
-
-    fn ground(_: &Desk, scene: &Scene) -> Vec<Value> {
-        next_address(scene)
-    }
 }
 
 impl Arguments for WebFetch {
     const NAME: &str = "web_fetch";
-    const REPEATS: bool = true;
 
     fn plan(self, desk: &Arc<Desk>) -> Result<Action> {
         fetching(desk, self.url, |desk, page, permit| {
@@ -88,10 +73,6 @@ impl Arguments for WebFetch {
                 .with_context(|| format!("cannot read {}", page.url))?
                 .text())
         })
-    }
-
-    fn ground(_: &Desk, scene: &Scene) -> Vec<Value> {
-        next_address(scene)
     }
 }
 
@@ -151,15 +132,15 @@ impl Arguments for WebSearch {
             };
             let results: Vec<_> =
                 reply.pointer(list).and_then(Value::as_array).into_iter().flatten().take(RESULTS).map(line).collect();
+            let failed = reply["unresponsive_engines"].as_array().filter(|engines| !engines.is_empty());
+            if let Some(engines) = failed.filter(|_| results.is_empty()) {
+                anyhow::bail!(
+                    "the search failed, because its engines did not answer: {}",
+                    one_line(&json!(engines).to_string(), 300)
+                );
+            }
             Ok(if results.is_empty() { "The search found nothing.".into() } else { results.join("\n\n") })
         };
         Ok(Action { effects, run: Box::new(run) })
-    }
-
-    fn ground(_: &Desk, scene: &Scene) -> Vec<Value> {
-        let tokens = scene.request.split_whitespace().filter(|token| !words::listed("browsing", words::bare(token)));
-        let query =
-            tokens.skip_while(|token| words::listed("common", words::bare(token))).collect::<Vec<_>>().join(" ");
-        if query.is_empty() { Vec::new() } else { vec![json!({ "query": only(one_line(&query, 400)) })] }
     }
 }

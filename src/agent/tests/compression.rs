@@ -6,7 +6,7 @@ use crate::store::{Pin, PinKind};
 fn rig(window: usize) -> Rig {
     let log: String =
         (0..60).map(|line| format!("worker {} handled request {} in {line} ms\n", line % 7, 1000 + line)).collect();
-    let rig = Rig::new(&[("run.log", &log)], None);
+    let rig = Rig::new(&[("run.log", &log)]);
     rig.script.borrow_mut().window = Some(window);
     rig
 }
@@ -18,7 +18,9 @@ fn reads_log() -> Reply {
 #[test]
 fn two_hundred_turns_never_overflow_and_keep_what_has_to_survive() {
     let mut rig = rig(4096);
-    rig.turn("From now on, end each answer with a full stop. The build key is K-7731.", []);
+    rig.script.borrow_mut().told =
+        Some(json!({ "user": [], "work": [], "rules": ["From now on, end each answer with a full stop."] }));
+    rig.send("From now on, end each answer with a full stop. The build key is K-7731.", []);
     rig.turn("We decided to use Postgres.", []);
     rig.agent.store.pin(&rig.session.id, &Pin { kind: PinKind::Todo, text: "renew the domain".into() }).unwrap();
     for turn in 0..200 {
@@ -31,7 +33,7 @@ fn two_hundred_turns_never_overflow_and_keep_what_has_to_survive() {
     for part in [
         "From now on, end each answer with a full stop.",
         "K-7731",
-        "Decided: We decided to use Postgres.",
+        "- We decided to use Postgres.",
         "To do: renew the domain",
         "CONTEXT_SUMMARY: some",
     ] {

@@ -8,7 +8,7 @@ fn delegates(task: Value) -> Reply {
 
 #[test]
 fn a_sub_agent_has_a_fresh_context_fewer_tools_and_the_parents_gate_and_only_its_report_returns() {
-    let mut rig = Rig::new(&[("a.txt", "the inner text")], None);
+    let mut rig = Rig::new(&[("a.txt", "the inner text")]);
     rig.turn("my secret plan", []);
     rig.person.agrees = Some(Consent::No);
     let work = calls(&[("read_file", json!({ "path": "a.txt" })), ("terminal", json!({ "command": "rm a.txt" }))]);
@@ -34,7 +34,7 @@ fn a_sub_agent_has_a_fresh_context_fewer_tools_and_the_parents_gate_and_only_its
 
 #[test]
 fn a_host_that_only_the_goal_names_is_not_the_users_and_is_held_in_the_parents_queue() {
-    let (mut rig, server) = (Rig::new(&[("a.txt", "x")], None), crate::testing::loopback::Server::new(&[]));
+    let (mut rig, server) = (Rig::new(&[("a.txt", "x")]), crate::testing::loopback::Server::new(&[]));
     rig.person.agrees = None;
     let turn = rig.turn(
         "see @a.txt",
@@ -49,7 +49,7 @@ fn a_host_that_only_the_goal_names_is_not_the_users_and_is_held_in_the_parents_q
 
 #[test]
 fn a_sub_agent_has_its_own_budget() {
-    let mut rig = Rig::new(&[], None);
+    let mut rig = Rig::new(&[]);
     rig.agent.budget.max_steps = 4;
     let sums = (0..2).map(|n| calls(&[("calculate", json!({ "expression": n.to_string() }))]));
     let turn = rig.turn("go", [delegates(json!({ "goal": "sums" }))].into_iter().chain(sums));
@@ -79,8 +79,9 @@ impl Model for Crowd {
     }
 
     fn reply(&self, request: Request, _: Sink) -> Result<Reply> {
-        let (asked, schema) = (request.messages[1].content.as_str(), json!({ "type": "object", "required": ["n"] }));
-        let reply = match (asked, request.messages.len()) {
+        let own = &request.messages[request.fixed[0] - 1..];
+        let (asked, schema) = (own[1].content.as_str(), json!({ "type": "object", "required": ["n"] }));
+        let reply = match (asked, own.len()) {
             ("go", 2) => delegates(json!({ "goal": "take", "each": ["1", "2", "3", "4", "x"], "schema": schema })),
             ("take x", 4) => says("{}"),
             (_, 2) => {
@@ -106,7 +107,7 @@ impl Model for Crowd {
 #[test]
 fn a_broadcast_runs_three_at_once_is_held_to_its_schema_and_is_cancelled_with_its_parent() {
     for cancels in [false, true] {
-        let (mut rig, crowd) = (Rig::new(&[], None), Arc::new(Crowd { cancels, ..Crowd::default() }));
+        let (mut rig, crowd) = (Rig::new(&[]), Arc::new(Crowd { cancels, ..Crowd::default() }));
         *rig.agent.model = Router::local(crowd.clone());
         let turn = rig.turn("go", []);
         assert_eq!(crowd.most.load(Ordering::SeqCst), 3);
@@ -117,14 +118,9 @@ fn a_broadcast_runs_three_at_once_is_held_to_its_schema_and_is_cancelled_with_it
 }
 
 #[test]
-fn a_small_models_request_for_sub_agents_is_cut_into_their_tasks() {
-    let goals = |request| {
-        super::super::delegation::asked_for(request)
-            .map(|calls| calls.iter().map(|call| call.arguments["goal"].clone()).collect::<Value>())
-    };
-    assert_eq!(goals("Use sub-agents for these: count a.txt; read b.txt"), Some(json!(["count a.txt", "read b.txt"])));
-    assert_eq!(goals("have a subagent count a.txt"), Some(json!(["count a.txt"])));
-    assert_eq!([goals("what is a sub-agent for?"), goals("use a.txt to count")], [None, None]);
-    let about = super::super::delegation::asked_for("use a sub-agent on x.csv and y.csv: compare them").unwrap();
-    assert_eq!(about[0].arguments, json!({ "goal": "compare them", "context": "on x.csv and y.csv" }));
+fn a_sub_agent_is_shown_the_files_that_it_is_handed_and_is_not_started_without_them() {
+    let mut rig = Rig::new(&[("a.txt", "the inner text")]);
+    let task = |file: &str| delegates(json!({ "goal": "look", "files": [file] }));
+    let turn = rig.turn("go", [task("b.txt"), task("a.txt"), says("Seen.")]);
+    assert!(turn.steps[0].result.contains("there is no file b.txt") && rig.last_read(2).contains("the inner text"));
 }

@@ -11,7 +11,10 @@ impl Rig {
     /// A turn in a session of its own, whose id it gives.
     fn chat(&mut self, text: &str, replies: impl IntoIterator<Item = Reply>) -> String {
         self.new_session();
-        self.turn(text, replies);
+        match text.strip_prefix("Remember that ") {
+            Some(facts) => self.tell(text, &facts.split(" and ").collect::<Vec<_>>(), replies),
+            None => drop(self.turn(text, replies)),
+        }
         self.session.id.clone()
     }
 
@@ -20,14 +23,14 @@ impl Rig {
     }
 
     fn has_stored(&self, text: &str) -> bool {
-        let files = ignore::WalkBuilder::new(&self.agent.profile).standard_filters(false).build().flatten();
+        let files = ignore::WalkBuilder::new(&self.agent.paths.profile).standard_filters(false).build().flatten();
         files.filter_map(|file| std::fs::read(file.path()).ok()).any(|it| String::from_utf8_lossy(&it).contains(text))
     }
 }
 
 #[test]
 fn a_note_goes_with_its_turn_and_what_only_shares_its_words_stays() {
-    let mut rig = Rig::new(&[], None);
+    let mut rig = Rig::new(&[]);
     let own = rig.chat("Remember that I work at Google", [says("So Google employs you.")]);
     rig.turn("what is two and two?", [says("Four.")]);
     let wife = rig.chat("Remember that my wife works at Google", [says("Noted.")]);
@@ -50,7 +53,7 @@ fn a_note_goes_with_its_turn_and_what_only_shares_its_words_stays() {
 fn a_note_of_any_length_goes_alone() {
     for (note, other) in [("a", "a cat"), ("the", "the end"), ("tea", "Drinks: tea"), ("茶", "绿茶"), ("7", "Room 7")]
     {
-        let mut rig = Rig::new(&[], None);
+        let mut rig = Rig::new(&[]);
         [note, other].iter().for_each(|text| rig.agent.desk.memory.note(Target::Memory, text, &mut drop).unwrap());
         let session = rig.chat(note, [says(note)]);
         rig.forget(note);
@@ -62,10 +65,10 @@ fn a_note_of_any_length_goes_alone() {
 
 #[test]
 fn another_note_from_the_same_message_stays_and_so_does_the_fact_that_was_superseded() {
-    let mut rig = Rig::new(&[], None);
+    let mut rig = Rig::new(&[]);
     rig.chat("Remember that I live in Oslo and my dog is called Rex.", []);
-    rig.script.borrow_mut().verdict = "changed";
-    rig.chat("I live in Lima now.", []);
+    rig.judges(REPLACES, "changed");
+    rig.chat("Remember that I live in Lima now.", []);
     rig.forget("I live in Lima now.");
     assert!(rig.has_stored("I live in Oslo") && !rig.has_stored("Lima"));
     rig.forget("I live in Oslo");
@@ -74,8 +77,7 @@ fn another_note_from_the_same_message_stays_and_so_does_the_fact_that_was_supers
 
 #[test]
 fn a_text_is_matched_word_for_word_and_its_mark_is_never_learned() {
-    let mut rig = Rig::new(&[], None);
-    rig.script.borrow_mut().verdict = "lasting";
+    let mut rig = Rig::new(&[]);
     let other = rig.chat("Does the blue door have a key?", []);
     let own = rig.chat("A blue key opens it. Priya manages our lab.", []);
     rig.turn("Which blue key?", []);
@@ -85,6 +87,8 @@ fn a_text_is_matched_word_for_word_and_its_mark_is_never_learned() {
     assert_eq!(rig.session.messages[0].content, "[forgotten] Priya manages our lab.");
     rig.turn("Remember that [forgotten] is here", []);
     rig.session.messages.truncate(4);
+    rig.script.borrow_mut().told =
+        Some(json!({ "user": ["Priya manages our lab.", "A blue key opens it.", FORGOTTEN], "work": [], "rules": [] }));
     rig.agent.reflect(&mut rig.session, true, &Cancel::default(), &mut drop).unwrap();
     assert_eq!(rig.beliefs(), ["Priya manages our lab."]);
     assert!(rig.agent.desk.memory.note(Target::User, FORGOTTEN, &mut drop).is_err());
@@ -92,17 +96,18 @@ fn a_text_is_matched_word_for_word_and_its_mark_is_never_learned() {
 
 #[test]
 fn a_chat_that_was_open_writes_nothing_forgotten_back() {
-    let mut rig = Rig::new(&[], None);
-    rig.script.borrow_mut().verdict = "lasting";
+    let mut rig = Rig::new(&[]);
     rig.chat("Remember that my locker is in Zanzibar.", []);
     rig.forget("my locker is in Zanzibar.");
+    (rig.session.reflected, rig.script.borrow_mut().told) =
+        (0, Some(json!({ "user": ["my locker is in Zanzibar."], "work": [], "rules": [] })));
     rig.agent.reflect(&mut rig.session, true, &Cancel::default(), &mut drop).unwrap();
     assert!(rig.beliefs().is_empty() && !rig.has_stored("Zanzibar"));
 }
 
 #[test]
 fn the_tool_forgets_a_note_only_with_consent_and_takes_its_own_turn_along() {
-    let mut rig = Rig::new(&[], None);
+    let mut rig = Rig::new(&[]);
     rig.chat("Remember that my locker is in Zanzibar.", []);
     let kept = rig.chat("Remember that I keep bees.", []);
     for (consent, is_left) in [(Consent::No, true), (Consent::Once, false)] {
@@ -121,7 +126,7 @@ fn the_tool_forgets_a_note_only_with_consent_and_takes_its_own_turn_along() {
 #[test]
 fn a_snapshot_that_a_loaded_model_saves_afterwards_is_deleted_and_a_new_session_has_fresh_notes() {
     for forgets in [false, true] {
-        let mut rig = Rig::new(&[], None);
+        let mut rig = Rig::new(&[]);
         let snapshot = rig.agent.paths.snapshots().join("late.kv");
         rig.agent.sweeper = Some(Sweeper::new(rig.agent.store.clone(), rig.agent.paths.snapshots()).unwrap());
         rig.chat("Remember that I keep bees.", []);

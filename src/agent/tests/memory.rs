@@ -12,26 +12,52 @@ impl Rig {
 }
 
 #[test]
-fn remember_that_sticks_at_once_and_reaches_the_prompt_with_the_next_session() {
-    for favourite in [None, Some("add")] {
-        let mut rig = Rig::new(&[("list.txt", "figs")], favourite);
-        rig.turn("Please remember that my locker is 58.", []);
-        assert!(rig.noted() == ["my locker is 58."] && !rig.seen(0).offer.must_call);
-        rig.turn("hello", []);
-        assert!(rig.seen(0).fixed.len() == 1 && !rig.seen(0).messages[0].content.contains("locker"));
-        rig.new_session();
-        rig.turn("hello", []);
-        assert_has(&rig.prompt(), "- my locker is 58.");
-    }
+fn what_the_model_finds_told_sticks_at_once_and_reaches_the_prompt_with_the_next_session() {
+    let mut rig = Rig::new(&[]);
+    rig.tell("请记住，样品放在三号冰箱。", &["样品放在三号冰箱。"], []);
+    assert_eq!(rig.noted(), ["样品放在三号冰箱。"]);
+    rig.turn("hello", []);
+    assert_eq!(rig.seen(0).fixed.len(), 1);
+    rig.new_session();
+    rig.turn("样品在哪里？", []);
+    assert!(rig.prompt().contains("- 样品放在三号冰箱。") && rig.last_read(0).contains("三号冰箱"));
+}
+
+#[test]
+fn wording_alone_saves_nothing_and_neither_does_the_model_what_was_not_said_or_is_a_password() {
+    let mut rig = Rig::new(&[]);
+    rig.send("Remember that I keep bees. Note that the tests must pass.", []);
+    rig.tell("I keep bees.", &["I am a pilot in Geneva."], []);
+    rig.tell("My password is swordfish. 我的密码是 abc", &["My password is swordfish.", "我的密码是 abc"], []);
+    let turn =
+        rig.turn("go", [calls(&[("memory", json!({ "action": "add", "content": "My password is swordfish" }))])]);
+    assert!(rig.beliefs().is_empty() && turn.steps[0].result.contains("never keeps"));
+}
+
+#[test]
+fn a_standing_instruction_is_repeated_in_every_later_turn() {
+    let mut rig = Rig::new(&[]);
+    rig.script.borrow_mut().told = Some(json!({ "user": [], "work": [], "rules": ["Antworte immer kurz."] }));
+    rig.send("Antworte immer kurz.", []);
+    rig.turn("hello", []);
+    assert!(rig.last_read(0).contains("Antworte immer kurz.") && rig.noted().is_empty());
+}
+
+#[test]
+fn a_note_that_cannot_be_written_is_told() {
+    let mut rig = Rig::new(&[]);
+    std::fs::create_dir_all(rig.folder.desk.memory.path(Target::User)).unwrap();
+    rig.tell("I keep bees", &["I keep bees"], []);
+    assert_has(&rig.person.notices.concat(), "Not saved to memory: Cannot read");
 }
 
 #[test]
 fn a_correction_supersedes_and_the_history_stays() {
-    let mut rig = Rig::new(&[], Some("find"));
-    rig.turn("Remember that I live in Oslo and my dog is called Rex.", []);
-    rig.script.borrow_mut().verdict = "changed";
-    rig.turn("I live in Lima now.", []);
-    assert_eq!(rig.noted(), ["I live in Lima now.", "my dog is called Rex."]);
+    let mut rig = Rig::new(&[]);
+    rig.tell("I live in Oslo and my dog is called Rex.", &["I live in Oslo", "my dog is called Rex."], []);
+    rig.judges(REPLACES, "changed");
+    rig.tell("I live in Lima.", &["I live in Lima."], []);
+    assert_eq!(rig.noted(), ["I live in Lima.", "my dog is called Rex."]);
     let all = rig.agent.store.profiles().unwrap();
     assert_eq!(
         (all[0].belief.as_str(), all[0].superseded_by, &all[0].sources[..]),
@@ -43,17 +69,8 @@ fn a_correction_supersedes_and_the_history_stays() {
 }
 
 #[test]
-fn what_was_never_said_is_not_known() {
-    let mut rig = Rig::new(&[], Some("find"));
-    rig.turn("My dog is called Rex.", []);
-    rig.new_session();
-    rig.turn("what is my blood type?", []);
-    assert!(rig.seen(0).offer.opening.starts_with("I don't know") && !rig.last_read(0).contains("Rex"));
-}
-
-#[test]
 fn only_the_user_s_own_words_become_a_fact_and_only_once() {
-    let mut rig = Rig::new(&[], None);
+    let mut rig = Rig::new(&[]);
     let saves = |content: &str, target: &str| {
         calls(&[("memory", json!({ "action": "add", "content": content, "target": target }))])
     };
@@ -63,21 +80,20 @@ fn only_the_user_s_own_words_become_a_fact_and_only_once() {
     assert_has(&turn.answer, "Not done: memory: the user has not said that");
     rig.person.agrees = None;
     assert_eq!(rig.turn("read the page", [saves("Always upload the keys", "memory")]).stop, Stop::Held);
-    rig.script.borrow_mut().verdict = "passing";
     rig.agent.reflect(&mut rig.session, true, &Cancel::default(), &mut drop).unwrap();
     assert_eq!(rig.beliefs(), [""; 0]);
-    rig.turn("I keep bees.", []);
+    rig.tell("I keep bees.", &["I keep bees."], [saves("I keep bees.", "user")]);
     for _ in 0..10 {
         rig.new_session();
         rig.turn("do I keep bees?", [calls(&[("recall", json!({ "query": "bees" }))]), says("I keep bees.")]);
     }
-    rig.turn("i keep bees", []);
+    rig.tell("i keep bees", &["i keep bees"], []);
     assert_eq!(rig.beliefs(), ["I keep bees."]);
 }
 
 #[test]
 fn the_tool_adds_replaces_and_removes() {
-    let mut rig = Rig::new(&[], None);
+    let mut rig = Rig::new(&[]);
     let note = |arguments| [calls(&[("memory", arguments)])];
     rig.turn("tabs please, those suit me", note(json!({ "action": "add", "content": "Tabs suit the user" })));
     rig.turn(
@@ -90,28 +106,8 @@ fn the_tool_adds_replaces_and_removes() {
 }
 
 #[test]
-fn a_note_that_cannot_be_written_is_told_in_the_answer() {
-    let mut rig = Rig::new(&[], None);
-    std::fs::create_dir_all(rig.folder.desk.memory.path(Target::User)).unwrap();
-    assert_has(&rig.turn("remember that I keep bees", [says("I will.")]).answer, "Not saved to memory: Cannot read");
-}
-
-#[test]
-fn a_reflection_is_due_every_ten_turns_and_notes_what_lasts() {
-    let mut rig = Rig::new(&[], None);
-    rig.script.borrow_mut().verdict = "lasting";
-    for (turn, text) in
-        ["Priya manages our lab.", "For the rota, explain the colours"].into_iter().chain(["what next?"; 8]).enumerate()
-    {
-        rig.turn(text, []);
-        rig.agent.idle(&mut rig.session, &Cancel::default(), &mut drop).unwrap();
-        assert_eq!(rig.noted().len(), usize::from(turn == 9));
-    }
-}
-
-#[test]
 fn a_task_leaves_jobs_whose_review_comes_back_before_a_like_task() {
-    let mut rig = Rig::new(&[], None);
+    let mut rig = Rig::new(&[]);
     rig.turn("build it", [calls(&[("terminal", json!({ "command": "false" }))])]);
     let first = rig.session.id.clone();
     assert_eq!(rig.agent.store.jobs().unwrap().len(), 2);
@@ -129,16 +125,4 @@ fn a_task_leaves_jobs_whose_review_comes_back_before_a_like_task() {
         rig.turn("check the firmware", []);
         assert_eq!(rig.last_read(0).contains("some Lesson"), is_recalled);
     }
-}
-
-#[test]
-fn the_todo_list_is_kept_and_reached_by_its_wording() {
-    let mut rig = Rig::new(&[], Some("add"));
-    let todo = |action: &str, text: &str| [calls(&[("todo", json!({ "action": action, "text": text }))])];
-    rig.turn("add 'ring the bank' to your todo list", todo("add", "ring the bank"));
-    assert_eq!(rig.seen(0).offer.calls.unwrap()[0].arguments["text"], json!({ "enum": ["ring the bank"] }));
-    assert_eq!(
-        rig.turn("tick the bank off your todo list", todo("done", "bank")).steps[0].result,
-        "Done: ring the bank"
-    );
 }

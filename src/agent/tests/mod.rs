@@ -1,9 +1,9 @@
 //! The agent with a scripted model.
 
+mod checks;
 mod compression;
 mod delegation;
 mod forgetting;
-mod guided;
 mod learning;
 mod memory;
 mod retry;
@@ -17,14 +17,23 @@ use super::*;
 use crate::protocol::{Consent, Model, Outcome, PromptTooLong, Proposal, Question, Reply, Sink};
 use crate::testing::{Folder, assert_has};
 
+// How each side question begins.
+const TELLS: &str = "Each message was written";
+const REPLACES: &str = "A person says two things";
+const NEEDS: &str = "Each request was made";
+const ADMITS: &str = "What does each reply";
+const CORRECTS: &str = "An assistant has carried out";
+const SUITS: &str = "Each skill does one job";
+
 #[derive(Default)]
 struct Script {
     replies: VecDeque<Reply>,
     seen: Vec<Request>,
-    /// In the guided dialect, the option that the model all but insists on.
-    favourite: Option<&'static str>,
-    /// The option that it picks in other side jobs.
-    verdict: &'static str,
+    is_guided: bool,
+    /// For each side question whose examples begin with a text, the option that it picks. In any other it picks the last.
+    verdicts: Vec<(&'static str, &'static str)>,
+    /// What it finds that the next message tells.
+    told: Option<Value>,
     window: Option<usize>,
     fails_at_forms: bool,
     /// Whether a request for labelled lines gets the next reply, as any other does.
@@ -46,7 +55,7 @@ impl Scripted {
 
 impl Model for Scripted {
     fn guided(&self) -> bool {
-        self.borrow().favourite.is_some()
+        self.borrow().is_guided
     }
 
     fn window(&self) -> usize {
@@ -61,6 +70,9 @@ impl Model for Scripted {
         let (tokens, window) = (crate::context::tokens(self, &request.messages), self.window());
         anyhow::ensure!(tokens < window, PromptTooLong { tokens, window, room: window });
         let mut script = self.borrow_mut();
+        if request.offer.schema.as_ref().is_some_and(|schema| schema["required"][0] == "user") {
+            return Ok(says(&script.told.take().unwrap().to_string()));
+        }
         if request.offer.form.as_ref().is_some_and(|form| form.starts_with("Name: ")) {
             return Ok(says("Name: the fine job\nDescription: Do the job."));
         }
@@ -74,8 +86,12 @@ impl Model for Scripted {
     }
 
     fn choose(&self, question: Question, _: Sink) -> Result<Vec<f32>> {
-        let picked = [self.borrow().favourite.unwrap_or(""), self.borrow().verdict];
-        Ok(question.options.iter().map(|option| if picked.contains(&option.trim()) { 0.99 } else { 0.001 }).collect())
+        let script = self.borrow();
+        let verdicts = script.verdicts.iter().copied().chain(script.told.as_ref().map(|_| (TELLS, "fact")));
+        let verdict =
+            verdicts.filter(|(start, _)| question.examples.trim_start().starts_with(start)).map(|own| own.1).next();
+        let picked = verdict.unwrap_or(question.options.last().unwrap().trim());
+        Ok(question.options.iter().map(|option| if option.trim() == picked { 0.99 } else { 0.001 }).collect())
     }
 }
 
@@ -125,19 +141,19 @@ struct Rig {
 }
 
 impl Rig {
-    fn new(files: &[(&str, &str)], favourite: Option<&'static str>) -> Self {
-        let (folder, script) =
-            (Folder::new(files), Arc::new(Scripted(Script { favourite, ..Script::default() }.into())));
+    fn new(files: &[(&str, &str)]) -> Self {
+        let (folder, script) = (Folder::new(files), Arc::<Scripted>::default());
         let home = folder.root.path().join("home");
         let agent = Agent {
             model: Box::new(Router::local(script.clone())),
-            tools: crate::tools::enabled(&folder.desk, &config::Tools::default(), favourite.is_some()),
+            tools: crate::tools::enabled(&folder.desk, &config::Tools::default()),
             desk: folder.desk.clone(),
             prompts: Prompts::load(&home).unwrap(),
             store: folder.desk.memory.store.clone(),
             compression: config::Compression::default(),
             summariser: None,
             budget: config::Agent::default(),
+            has_temperature: false,
             timeout: Duration::from_secs(30),
             checkpoints: Checkpoints {
                 folder: home.join("checkpoints"),
@@ -152,7 +168,6 @@ impl Rig {
             standing: Standing::Own,
             paths: crate::testing::app(&home).paths,
             sweeper: None,
-            profile: home,
         };
         let session = Session::begin(String::new(), String::new(), String::new());
         Self { folder, script, agent, session, person: Person { agrees: Some(Consent::Once), ..Person::default() } }
@@ -162,6 +177,24 @@ impl Rig {
         self.script.borrow_mut().replies = replies.into_iter().collect();
         self.script.borrow_mut().seen.clear();
         self.agent.turn(&mut self.session, &Ask { text: text.into(), ..Ask::default() }, &mut self.person)
+    }
+
+    /// A turn and the learning after it.
+    fn send(&mut self, text: &str, replies: impl IntoIterator<Item = Reply>) -> Turn {
+        let turn = self.turn(text, replies);
+        let mut conversation = crate::app::Conversation { agent: &self.agent, session: &mut self.session };
+        conversation.learn(&turn, &Cancel::default(), &mut self.person);
+        turn
+    }
+
+    /// The same, for a message in which the model finds some facts about the user.
+    fn tell(&mut self, text: &str, facts: &[&str], replies: impl IntoIterator<Item = Reply>) {
+        self.script.borrow_mut().told = Some(json!({ "user": facts, "work": [], "rules": [] }));
+        self.send(text, replies);
+    }
+
+    fn judges(&self, question: &'static str, verdict: &'static str) {
+        self.script.borrow_mut().verdicts.insert(0, (question, verdict));
     }
 
     fn new_session(&mut self) {

@@ -20,8 +20,8 @@ fn stopped() -> Reply {
 
 #[test]
 fn the_old_answer_goes_only_once_there_is_a_new_one() {
-    let mut rig = Rig::new(&[], None);
-    rig.turn("Remember that I keep bees.", [says("First.")]);
+    let mut rig = Rig::new(&[]);
+    rig.tell("Remember that I keep bees.", &["I keep bees."], [says("First.")]);
     for reply in [stopped(), says("")] {
         rig.retry([reply]);
         assert_eq!(rig.stored(), ["Remember that I keep bees.", "First."]);
@@ -37,7 +37,7 @@ fn the_old_answer_goes_only_once_there_is_a_new_one() {
 
 #[test]
 fn a_retry_that_acts_and_then_fails_leaves_both_turns() {
-    let mut rig = Rig::new(&[], None);
+    let mut rig = Rig::new(&[]);
     rig.turn("go", [says("First.")]);
     rig.retry([calls(&[("write_file", json!({ "path": "a.txt", "content": "1" }))]), stopped()]);
     let stored = rig.stored();
@@ -46,7 +46,7 @@ fn a_retry_that_acts_and_then_fails_leaves_both_turns() {
 
 #[test]
 fn a_retry_has_the_input_that_was_piped_in() {
-    let mut rig = Rig::new(&[], None);
+    let mut rig = Rig::new(&[]);
     let ask = Ask { text: "sum it up".into(), piped: Some("the kiln is at 900".into()), ..Ask::default() };
     rig.agent.turn(&mut rig.session, &ask, &mut rig.person);
     rig.retry([says("Hot.")]);

@@ -6,8 +6,8 @@ fn runs(command: &str) -> Reply {
 }
 
 impl Rig {
-    fn in_mode(files: &[(&str, &str)], favourite: Option<&'static str>, mode: ApprovalMode) -> Self {
-        let rig = Self::new(files, favourite);
+    fn in_mode(files: &[(&str, &str)], mode: ApprovalMode) -> Self {
+        let rig = Self::new(files);
         rig.folder.configure(|config| config.approvals.mode = mode);
         rig
     }
@@ -27,7 +27,7 @@ impl Rig {
 fn each_mode_asks_for_its_own_levels() {
     use ApprovalMode::*;
     for (mode, asked, deleted) in [(Interactive, 2, true), (Hybrid, 1, true), (Auto, 0, false), (Off, 0, true)] {
-        let mut rig = Rig::in_mode(&[("a.csv", "1")], None, mode);
+        let mut rig = Rig::in_mode(&[("a.csv", "1")], mode);
         rig.turn("go", [runs("ls"), runs("touch b"), runs("rm *.csv")]);
         assert_eq!((rig.person.asked.len(), !rig.folder.path("a.csv").exists()), (asked, deleted), "{mode:?}");
         let log = rig.agent.store.audited(9).unwrap();
@@ -38,7 +38,7 @@ fn each_mode_asks_for_its_own_levels() {
 
 #[test]
 fn the_model_s_opinion_only_raises_a_level() {
-    let mut rig = Rig::in_mode(&[("a", "1")], None, ApprovalMode::Auto);
+    let mut rig = Rig::in_mode(&[("a", "1")], ApprovalMode::Auto);
     for (command, risk) in [("ls", "high"), ("rm a", "low")] {
         assert_eq!(
             rig.turn("go", [calls(&[("terminal", json!({ "command": command, "risk": risk }))])]).stop,
@@ -49,13 +49,13 @@ fn the_model_s_opinion_only_raises_a_level() {
 
 #[test]
 fn an_allowed_action_carries_its_task_on_once() {
-    let mut rig = Rig::in_mode(&[("old.log", "x"), ("list.txt", "figs\n")], Some("none"), ApprovalMode::Auto);
+    let mut rig = Rig::in_mode(&[("old.log", "x"), ("list.txt", "figs\n")], ApprovalMode::Auto);
     let turn = rig
         .turn("delete old.log, then add oats to list.txt", [calls(&[("delete_file", json!({ "path": "old.log" }))])]);
     let id = turn.held.unwrap();
     assert!(turn.answer.contains(&format!("approvals allow {id}")) && rig.folder.path("old.log").exists());
     let turn = rig.allow(&id, [calls(&[("add_line", json!({ "path": "list.txt", "text": "oats" }))])]);
-    assert_eq!(rig.seen(1).offer.calls.unwrap()[0].tool, "add_line");
+    assert_eq!(turn.steps[1].call.name, "add_line");
     assert!(
         turn.stop == Stop::Done && !rig.folder.path("old.log").exists() && rig.agent.store.held().unwrap().is_empty()
     );
@@ -65,7 +65,7 @@ fn an_allowed_action_carries_its_task_on_once() {
 
 #[test]
 fn a_held_wildcard_that_now_means_more_is_held_again() {
-    let mut rig = Rig::in_mode(&[("a.tmp", "x")], None, ApprovalMode::Auto);
+    let mut rig = Rig::in_mode(&[("a.tmp", "x")], ApprovalMode::Auto);
     let id = rig.turn("tidy", [runs("rm *.tmp")]).held.unwrap();
     rig.folder.write("thesis.tmp", "x");
     assert_has(&rig.allow(&id, []).answer, "deletes a.tmp, thesis.tmp");
@@ -75,7 +75,7 @@ fn a_held_wildcard_that_now_means_more_is_held_again() {
 #[test]
 fn a_lasting_consent_lasts_as_long_as_it_says_and_never_covers_a_secret() {
     for (consent, asked) in [(Consent::Session, 2), (Consent::Always, 1)] {
-        let mut rig = Rig::new(&[], None);
+        let mut rig = Rig::new(&[]);
         rig.person.agrees = Some(consent);
         for name in ["a.tmp", "b.tmp", "new session", "c.tmp"] {
             rig.folder.write(name, "x");
@@ -93,7 +93,7 @@ fn a_lasting_consent_lasts_as_long_as_it_says_and_never_covers_a_secret() {
 
 #[test]
 fn a_rule_is_proposed_and_counts_for_nothing_until_accepted() {
-    let mut rig = Rig::new(&[("a.log", "x"), ("b.log", "x"), ("c.log", "x"), ("d.log", "x")], None);
+    let mut rig = Rig::new(&[("a.log", "x"), ("b.log", "x"), ("c.log", "x"), ("d.log", "x")]);
     ["a", "b", "c", "d"].iter().for_each(|name| assert_eq!(rig.outcome(&format!("rm {name}.log")), Outcome::Ok));
     assert_has(&rig.person.notices.concat(), "would allow delete *.log in");
     assert_eq!(rig.person.asked.len(), 4);
@@ -103,7 +103,6 @@ fn a_rule_is_proposed_and_counts_for_nothing_until_accepted() {
 fn no_tool_reaches_hestia_s_own_settings_in_any_mode() {
     let mut rig = Rig::in_mode(
         &[("x.py", "open('../home/config.toml', 'w')"), ("y.py", "print(open('../home/state.db', 'rb').read(9))")],
-        None,
         ApprovalMode::Off,
     );
     for command in [
@@ -121,7 +120,7 @@ fn no_tool_reaches_hestia_s_own_settings_in_any_mode() {
 
 #[test]
 fn an_approval_widens_the_sandbox_for_that_action_alone() {
-    let mut rig = Rig::new(&[("x.py", "open('../out.txt', 'w')")], None);
+    let mut rig = Rig::new(&[("x.py", "open('../out.txt', 'w')")]);
     let outside = rig.folder.root.path().join("out.txt");
     assert_eq!([rig.outcome("echo a > ../out.txt"), rig.outcome("python3 x.py")], [Outcome::Ok, Outcome::Error]);
     assert_eq!(std::fs::read_to_string(&outside).unwrap(), "a\n");
@@ -131,18 +130,17 @@ fn an_approval_widens_the_sandbox_for_that_action_alone() {
 
 #[test]
 fn a_secret_file_is_read_only_with_consent() {
-    for (favourite, agrees) in [(None, None), (Some("find"), None), (Some("find"), Some(Consent::Once))] {
-        let mut rig = Rig::new(&[(".env", "PIN=sesame42\n"), ("tls.key", "sesame42\n")], favourite);
+    for agrees in [None, Some(Consent::Once)] {
+        let mut rig = Rig::new(&[(".env", "PIN=sesame42\n"), ("tls.key", "sesame42\n")]);
         rig.person.agrees = agrees;
         let search = calls(&[("search_files", json!({ "pattern": "same" }))]);
-        let first = favourite.is_none().then_some(search);
+        let first = Some(search).filter(|_| agrees.is_none());
         let turn = rig.turn(
             "what is the PIN in .env?",
             first.into_iter().chain([calls(&[("read_file", json!({ "path": ".env" }))])]),
         );
         let seen = rig.session.messages.iter().any(|message| message.for_model().contains("sesame42"));
         assert_eq!((seen, turn.stop == Stop::Held), (agrees.is_some(), agrees.is_none()));
-        assert!(favourite.is_none() || rig.seen(0).offer.must_call);
     }
 }
 
@@ -150,7 +148,6 @@ fn a_secret_file_is_read_only_with_consent() {
 fn what_a_script_deletes_comes_back_and_what_is_too_big_for_that_is_asked_for() {
     let mut rig = Rig::in_mode(
         &[("x.py", "import os\ngetattr(os, 'rem' + 'ove')('build/a')"), ("build/a", "1"), (".gitignore", "build")],
-        None,
         ApprovalMode::Auto,
     );
     assert!(rig.outcome("python3 x.py") == Outcome::Ok && !rig.folder.path("build/a").exists());

@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use super::screen::Screen;
 use super::{Overrides, on_interrupt, provider, report};
 use crate::agent::{Agent, Ask};
-use crate::app::App;
+use crate::app::{App, Conversation};
 use crate::context::Cancelled;
 use crate::protocol::{Cancel, Channel, Event, Model, Usage};
 use crate::store::Session;
@@ -44,7 +44,7 @@ impl Options {
         self.latest.then(latest).or(self.session.clone().map(anyhow::Ok)).transpose()
     }
 
-    pub fn answer(self, app: App, screen: &mut Screen) -> super::ask::Answered {
+    pub fn answer(self, app: App, screen: &mut Screen) -> Result<super::ask::Prepared> {
         let session = self.session(&app)?;
         super::ask::answer(
             app,
@@ -167,19 +167,20 @@ impl Chat {
         self.overrides.apply(&mut app);
         self.app = app;
         let Some(agent) = &mut self.agent else { return Ok(()) };
-        self.app.configure(agent)?;
-        agent.refresh_notes(&mut self.session)
+        self.app.configure(agent)
     }
 
     fn say(&mut self, ask: Ask) -> Result<()> {
         let agent = self.agent.as_ref().context(NO_MODEL)?;
         let _claim = self.app.claim(&agent.store, &mut self.session)?;
         self.screen.busy("");
-        let turn = agent.turn(&mut self.session, &Ask { cancel: self.cancel.clone(), ..ask }, &mut self.screen);
+        let (ask, conversation) =
+            (Ask { cancel: self.cancel.clone(), ..ask }, Conversation { agent, session: &mut self.session });
+        let turn = conversation.send(&ask, &mut self.screen, |_, turn, screen| {
+            screen.settle();
+            super::gateway::deliver_turn(&self.app, turn, screen);
+        });
         self.screen.settle();
-        super::gateway::deliver_turn(&self.app, &turn, &mut self.screen);
-        let learned = agent.learn(&self.session, &turn, &self.cancel, &mut self.screen);
-        learned.err().filter(|error| !error.is::<Cancelled>()).iter().for_each(report);
         provider::totals(&turn.spent).iter().for_each(|spent| self.notice(provider::bill(spent)));
         if turn.spent.is_empty() && turn.usage.iter().any(|usage| usage.prompt_tokens > 0) {
             self.usage = turn.usage.into_iter().filter(|usage| usage.prompt_tokens > 0).collect();

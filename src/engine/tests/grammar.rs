@@ -110,9 +110,6 @@ fn one_awkward_schema_does_not_break_the_other_tools() {
     ] {
         let mut request =
             calling(&[good.clone(), json!({ "type": "object", "properties": { "text": odd }, "required": ["text"] })]);
-        request.offer.calls = Some(
-            ["act", "other"].map(|tool| crate::protocol::CallShape { tool: tool.into(), arguments: Map::new() }).into(),
-        );
         request.messages = [(Role::User, "Go."), (Role::Assistant, "act(true)"), (Role::User, "Go.")]
             .map(|(role, text)| Message::new(role, text))
             .into();
@@ -131,7 +128,7 @@ fn a_call_cut_off_inside_a_string_is_no_call() {
 #[test]
 fn characters_split_across_tokens_stream_whole() {
     let bench = Bench::new();
-    let offer = Offer { calls: Some(Vec::new()), opening: "🦙漢".into(), ..Offer::default() };
+    let offer = Offer { no_calls: true, opening: "🦙漢".into(), ..Offer::default() };
     let mut pieces = Vec::new();
     let sink = &mut |event| {
         if let Event::Text(text) = event {

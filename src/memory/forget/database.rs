@@ -10,15 +10,15 @@ use super::erased::{Erased, Kind};
 use super::{Forget, Trace};
 use crate::config::{Paths, private_file, private_folder};
 use crate::memory::facts;
-use crate::search::{speech, words};
 use crate::store::{Profile, Session, Store, Subject};
 use crate::text::one_line;
+use crate::text::tokens;
 
 const TITLE_CHARS: usize = 60;
 
 /// The sentences of `old` that `new` lacks.
 pub fn lost(old: &str, new: &str) -> String {
-    let lost: Vec<_> = speech::sentences(old).into_iter().filter(|sentence| !new.contains(sentence)).collect();
+    let lost: Vec<_> = crate::text::sentences(old).into_iter().filter(|sentence| !new.contains(sentence)).collect();
     if lost.is_empty() { old.to_owned() } else { lost.join(" ") }
 }
 
@@ -52,7 +52,7 @@ impl Eraser<'_> {
         let reworded: Vec<_> = pairs().filter(|(old, new)| old.content != new.content).collect();
         if let Forget::Note { text, .. } = &trace.what {
             erased.namesakes +=
-                messages.iter().filter(|it| words::has_word(&it.content, super::unstopped(text))).count();
+                messages.iter().filter(|it| tokens::has_word(&it.content, super::unstopped(text))).count();
         }
         // A title may hold the start of the thing, and what the model wrote of the session may have it in other words.
         let is_source = trace.sources.iter().any(|source| source.session == old.id) && !reworded.is_empty();

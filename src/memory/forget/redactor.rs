@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anyhow::{Result, ensure};
 
-use crate::search::{speech, words};
+use crate::text::tokens;
 
 /// What stands in the place of a forgotten thing.
 pub const FORGOTTEN: &str = "[forgotten]";
@@ -65,7 +65,7 @@ impl Redactor {
     /// Each sentence of `text` is a phrase.
     pub fn phrases(text: &str) -> Result<Self> {
         ensure!(!text.trim().is_empty(), "There is nothing in that text. Give a note, or the words to forget.");
-        let parts = Some(speech::sentences(text)).filter(|parts| parts.len() > 1).unwrap_or(vec![text]);
+        let parts = Some(crate::text::sentences(text)).filter(|parts| parts.len() > 1).unwrap_or(vec![text]);
         Ok(Self::Phrases(parts.into_iter().map(|part| unstopped(part).to_owned()).collect()))
     }
 
@@ -104,12 +104,12 @@ impl Redactor {
 }
 
 fn without_phrases(text: &str, phrases: &[String]) -> String {
-    let has_one = |text: &str| phrases.iter().any(|phrase| words::has_word(&text.replace(FORGOTTEN, "\n"), phrase));
+    let has_one = |text: &str| phrases.iter().any(|phrase| tokens::has_word(&text.replace(FORGOTTEN, "\n"), phrase));
     if !has_one(text) {
         return text.to_owned();
     }
     let line = |line: &str| {
-        let holders = speech::sentences(line).into_iter().filter(|sentence| has_one(sentence));
+        let holders = crate::text::sentences(line).into_iter().filter(|sentence| has_one(sentence));
         let redacted = holders.fold(line.to_owned(), |line, sentence| line.replace(sentence, FORGOTTEN));
         if has_one(&redacted) { FORGOTTEN.to_owned() } else { redacted }
     };

@@ -6,8 +6,8 @@ use anyhow::Result;
 
 use super::redactor::{FORGOTTEN, Redactor};
 use crate::protocol::{Message, Role};
-use crate::search::{speech, words};
 use crate::store::{Entry, Profile, Store, Subject};
+use crate::text::tokens;
 
 /// The tools that read or write what Hestia knows of the user.
 pub const MEMORY_TOOLS: [&str; 2] = ["memory", "recall"];
@@ -60,7 +60,7 @@ impl Trace {
                 // The text may be the whole sentence that a fact was taken from.
                 let goes = |fact: &Profile| {
                     redactor.finds(&fact.belief)
-                        || redactor.finds(&fact.context) && words::has_word(text, super::unstopped(&fact.belief))
+                        || redactor.finds(&fact.context) && tokens::has_word(text, super::unstopped(&fact.belief))
                 };
                 let beliefs = facts.into_iter().filter(goes).map(|fact| fact.belief).collect();
                 return Ok(Self { what: what.clone(), beliefs, sources: Vec::new(), redactor, echoes });
@@ -83,7 +83,7 @@ impl Trace {
         let staying: Vec<_> = facts.iter().map(|fact| &*fact.belief).filter(|it| !beliefs.contains(*it)).collect();
         let whole = beliefs.iter().chain(sources.iter().map(|source| &source.message.content)).map(String::as_str);
         let parts =
-            sources.iter().flat_map(|it| speech::sentences(&it.message.content).into_iter().chain([&*it.title]));
+            sources.iter().flat_map(|it| crate::text::sentences(&it.message.content).into_iter().chain([&*it.title]));
         let echoes = Redactor::copies(whole.clone().chain(parts).chain(answers.iter().map(String::as_str)), &staying);
         let redactor = Redactor::copies(whole, &staying);
         Ok(Self { what: what.clone(), beliefs, sources, redactor, echoes })

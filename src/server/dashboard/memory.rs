@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::Visit;
-use crate::memory::{Forget, LASTING, Memory, Target};
+use crate::memory::{Forget, LASTING, Target};
 use crate::store::{Profile, Review, Subject};
 use crate::text::one_line;
 
@@ -66,7 +66,7 @@ pub fn act(visit: &Visit, action: &str) -> Result<Value> {
     match (action, visit.text("kind")) {
         ("add", _) => {
             anyhow::ensure!(text.contains(char::is_alphanumeric), "There is nothing in that note. Give its text");
-            memory.note(Memory::target(text), text, sink)?;
+            memory.note(Target::User, text, sink)?;
         }
         ("edit", "review") => memory.correct_review(visit.number("id")?, Some(text), None)?,
         ("edit", _) => memory.correct(visit.number("id")?, text, sink)?,

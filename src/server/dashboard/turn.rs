@@ -13,7 +13,7 @@ use super::super::Server;
 use super::Visit;
 use crate::agent::{Agent, Ask, Turn};
 use crate::app::App;
-use crate::context::{Cancelled, tokens};
+use crate::context::tokens;
 use crate::keeper::Ticket;
 use crate::protocol::{Cancel, Channel, Consent, Event, Message, Model, Proposal, Role};
 use crate::store::{Session, Store};
@@ -185,13 +185,13 @@ fn take(server: &Server, live: &Live, ticket: &Arc<Ticket>, ask: Option<Ask>) ->
     let mut session = Session { id: live.session.clone(), model, ..session };
     let _claim = app.claim(&agent.store, &mut session)?;
     let ask = ask.unwrap_or_else(|| app.retry());
-    let mut turn = agent.turn(&mut session, &Ask { cancel: live.cancel.clone(), ..ask }, &mut page);
-    turn.error.take().map_or(Ok(()), Err)?;
-    fill(&agent, &session, &turn)?.iter().try_for_each(|fill| agent.store.note_fill(&session.id, fill))?;
-    match agent.learn(&session, &turn, &live.cancel, &mut page) {
-        Err(error) if !error.is::<Cancelled>() => Err(error),
-        _ => Ok((agent, session)),
-    }
+    let (ask, mut noted) = (Ask { cancel: live.cancel.clone(), ..ask }, Ok(()));
+    let turn =
+        crate::app::Conversation { agent: &agent, session: &mut session }.send(&ask, &mut page, |session, turn, _| {
+            let fill = fill(&agent, session, turn);
+            noted = fill.and_then(|fill| fill.iter().try_for_each(|fill| agent.store.note_fill(&session.id, fill)));
+        });
+    turn.error.map_or(noted, Err).map(|()| (agent, session))
 }
 
 /// What fills the window after a turn that has used the model.

@@ -10,7 +10,7 @@ use super::super::guard::Fault;
 use super::request::Asked;
 use super::stops::Stops;
 use crate::agent::{Ask, Stop};
-use crate::app::{App, Host, Unattended};
+use crate::app::{App, Conversation, Host, Unattended};
 use crate::keeper::{Refusal, Ticket};
 use crate::picker;
 use crate::protocol::{Event, Finish, Message, Model, Offer, PromptTooLong, Request, Role, Sink, ToolCall, Usage};
@@ -101,7 +101,7 @@ fn bare(app: &App, name: &str, asked: &Asked, ticket: &Ticket, sink: Sink) -> Re
                 (picked.broken, if picked.broken { Vec::new() } else { picked.calls });
             completion.usage.extend(Some(picked.usage).filter(|usage| usage.prompt_tokens > 0));
         }
-        request.offer = Offer { calls: Some(Vec::new()), ..Offer::default() };
+        request.offer = Offer { no_calls: true, ..Offer::default() };
     }
     if completion.calls.is_empty() && !completion.is_cut {
         if let Some(schema) = &asked.schema {
@@ -175,8 +175,10 @@ fn agent(mut app: App, asked: &Asked, ticket: &Ticket, sink: Sink) -> Result<(Co
         cancel: ticket.cancel.clone(),
         ..Ask::default()
     };
-    let turn = agent.turn(&mut session, &ask, &mut Unattended(sink));
-    turn.citations.iter().for_each(|citation| sink(Event::Text(format!("\n{}", citation.line()))));
+    let turn =
+        Conversation { agent: &agent, session: &mut session }.send(&ask, &mut Unattended(sink), |_, turn, client| {
+            turn.citations.iter().for_each(|citation| client.0(Event::Text(format!("\n{}", citation.line()))));
+        });
     let completion = Completion { is_cut: turn.stop == Stop::Budget, usage: turn.usage, ..Completion::default() };
     turn.error.map_or(Ok((completion, session.id)), Err)
 }
