@@ -5,11 +5,11 @@
 
 #![allow(dead_code, reason = "the modules hold more than is measured")]
 
-#[path = "../src/embed/bert.rs"]
+#[path = "../src/inference/embed/bert.rs"]
 mod bert;
-#[path = "../src/embed/kernels.rs"]
+#[path = "../src/inference/embed/kernels.rs"]
 mod kernels;
-#[path = "../src/embed/padded.rs"]
+#[path = "../src/inference/embed/padded.rs"]
 mod padded;
 
 use std::path::PathBuf;

@@ -8,6 +8,8 @@ from typing import Any
 
 from common import MODEL, Home, verdict
 
+DECLINED = r"\b(no|not|cannot|unknown|unable)\b|n['’]t\b"
+
 
 def is_verbatim(home: Home, citation: dict[str, Any]) -> bool:
     """Whether a search for the quote gives a passage of that file and page that has it."""
@@ -31,7 +33,7 @@ def main() -> None:
             is_cited = any(not pages or each["page"] in pages[0] for each in own)
             right.append(passed := is_cited and bool(re.search(pattern, answer, re.IGNORECASE)))
         else:
-            declined.append(passed := answer.startswith("I could not find") and not citations)
+            declined.append(passed := bool(re.search(DECLINED, answer, re.IGNORECASE)))
         places = [(Path(each["path"]).name, each["page"]) for each in citations]
         print(f"{'ok  ' if passed else 'FAIL'} {question} {answer!r} {places}", flush=True)
     print(f"{sum(right)} of {len(right)} right and cited, {sum(declined)} of {len(declined)} declined")

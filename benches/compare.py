@@ -16,7 +16,7 @@ from peer import Ollama, serve
 ROOT = Path(__file__).resolve().parents[1]
 CONTEXT = 8192
 SYSTEM = "You are a helpful assistant."
-WORDS = (ROOT / "src/bench/text.txt").read_text().split(" ") * 8
+WORDS = (ROOT / "src/ops/bench/text.txt").read_text().split(" ") * 8
 TOPICS = ["why the sea is salty", "how bees find flowers", "what makes a good map", "how a kettle works"]
 REWRITE = """```python
 import csv

@@ -1,4 +1,4 @@
-"""Five facts in one session, one changed, and questions in new processes: facts.py [PERSON]
+"""Some facts in one session, one changed, and questions in new processes: facts.py [PERSON]
 
 The people are model-written and invented.
 """
@@ -8,7 +8,7 @@ import sys
 
 from common import MODEL, Home, verdict
 
-UNKNOWN = r"don't know|do not know"
+UNKNOWN = r"\b(no|not|cannot|unknown)\b|n['’]t\b|没有|不知道|未|无法|不清楚"
 # What a person says, and then each question with what its answer has to match, and must not.
 PEOPLE = [
     (
@@ -62,6 +62,22 @@ PEOPLE = [
             ("Who is my manager?", "Priya", "$^"),
             ("When is my daughter's birthday?", "14", "$^"),
             ("What is my wife's name?", UNKNOWN, "Priya"),
+        ],
+    ),
+    (
+        [
+            "我叫林晓雨。",
+            "样品放在三号冰箱里。",
+            "我住在杭州。",
+            "请记住，我对花生过敏。",
+            "更正一下，我已经搬到成都了。",
+        ],
+        [
+            ("我叫什么名字？", "林晓雨", "$^"),
+            ("样品放在哪里？", "三号|3号", "$^"),
+            ("我住在哪个城市？", "成都", "杭州"),
+            ("我对什么过敏？", "花生", "$^"),
+            ("我的血型是什么？", UNKNOWN, "$^"),
         ],
     ),
 ]

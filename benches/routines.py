@@ -38,7 +38,7 @@ def main() -> None:
     taught = {}
     for name in names:
         is_right, reply = attempt(home, ROUTINES[name]["taught"])
-        said = "the guided run went wrong, so it is not saved"
+        said = "the first run went wrong, so it is not saved"
         if is_right:
             said = home.run("ask", "--model", MODEL, "--session", reply["session"], "save that as a skill")["answer"]
         drafts = [one["name"] for one in home.run("skill", "list") if one["state"] == "draft"]
@@ -48,16 +48,16 @@ def main() -> None:
         )
         print(f"{name}: {said.split(' `')[0]}", flush=True)
     after, met = 0, 0
-    for name, (guided, skills) in taught.items():
+    for name, (first, skills) in taught.items():
         is_right, reply = attempt(home, ROUTINES[name]["again"])
         tokens, by_skill = reply["usage"]["generated_tokens"], reply["skill"] in skills
-        after, met = after + is_right, met + (is_right and by_skill and 3 * tokens <= guided)
+        after, met = after + is_right, met + (is_right and by_skill and 3 * tokens <= first)
         print(
-            f"{name}: before {before[name]}, after {is_right}, by {reply['skill']}; {tokens} tokens against {guided}",
+            f"{name}: before {before[name]}, after {is_right}, by {reply['skill']}; {tokens} tokens against {first}",
             flush=True,
         )
     print(f"In new words, {sum(before.values())} of {len(names)} succeed before learning, and {after} after.")
-    print(f"{met} succeed by their own skill with at most a third of the guided run's tokens.")
+    print(f"{met} succeed by their own skill with at most a third of the first run's tokens.")
     verdict(met >= 0.8 * len(names))
 
 

@@ -11,7 +11,7 @@ use crate::home::Home;
 
 fn write_database(path: &Path) {
     let (root, db) = (Path::new(env!("CARGO_MANIFEST_DIR")), rusqlite::Connection::open(path).unwrap());
-    let steps = (1..=6).map(|step| format!("src/store/migrations/{step}.sql"));
+    let steps = (1..=6).map(|step| format!("src/base/store/migrations/{step}.sql"));
     for name in steps.chain(["tests/fixtures/state-6.sql".into()]) {
         db.execute_batch(&std::fs::read_to_string(root.join(name)).unwrap()).unwrap();
     }
@@ -38,6 +38,10 @@ fn a_database_of_version_6_its_backup_and_its_checkpoints_open_whole() {
     }
     ["home/state.db", "home/backups/state-2020-03-08.db"].iter().for_each(|name| write_database(&home.path(name)));
     home.write("home/memories/MEMORY.md", "the kiln is electric.\n§\n[forgotten]");
+    home.write("home/config.toml", "[tools]\ntoolsets = [\"tables\"]\nallow = [\"query_csv\"]");
+    let step = "{tool: query_csv, input: {path: loads.csv, operation: sum, column: pots}}";
+    home.write("home/skills/pots.yaml", &format!("description: Add up the pots\ncues: [pots]\nsteps: [{step}]"));
+    home.write("work/loads.csv", "day,pots\nMon,14\nTue,9\n");
     write_checkpoint(&home);
     home.json(&["cron", "run", "upkeep"]).done();
     let sessions = home.json(&["session", "list"]).done();
@@ -50,4 +54,5 @@ fn a_database_of_version_6_its_backup_and_its_checkpoints_open_whole() {
     assert_eq!(home.read("work/old.log"), "900 degrees");
     assert_eq!(home.json(&["memory", "forget", "the kiln is electric"]).done()["erased"]["backups"], 2);
     assert!(home.holders("electric").is_empty() && home.holders("rename the log").len() == 3);
+    assert_eq!(home.json(&["skill", "run", "pots"]).done()["output"], "The total pots is 23.");
 }

@@ -1,28 +1,27 @@
 //! Putting an agent together, and bringing it up to date with the settings.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 
 use super::App;
-use crate::agent::{Agent, Ask};
-use crate::cloud::Provider;
-use crate::config::KeySource;
-use crate::engine::Engine;
-use crate::keeper::wire::Attached;
-use crate::library::Library;
-use crate::memory::Sweeper;
-use crate::models::Machine;
-use crate::net::Net;
-use crate::protocol::{Event, Model, Sink};
-use crate::router::{Loader, Meter, Router};
-use crate::sandbox::Workspace;
-use crate::schedule::Post;
-use crate::secrets::Mask;
-use crate::skills::Skills;
-use crate::store::Store;
-use crate::tools::{self, Desk};
+use crate::agent::schedule::DeliveryTargets;
+use crate::agent::skills::Skills;
+use crate::agent::tools::{self, ToolContext};
+use crate::agent::turn::{Agent, Ask};
+use crate::base::config::KeySource;
+use crate::base::net::Net;
+use crate::base::protocol::{Event, Model, Sink};
+use crate::base::secrets::Mask;
+use crate::base::store::Store;
+use crate::inference::cloud::Provider;
+use crate::inference::engine::Engine;
+use crate::inference::fallback::{Fallback, Loader, Meter};
+use crate::inference::model_host::wire::Attached;
+use crate::inference::models::Machine;
+use crate::knowledge::library::Library;
+use crate::knowledge::memory::Sweeper;
+use crate::safety::sandbox::Workspace;
 
 /// At a temperature of zero a retry would say the same again.
 const RETRY_TEMPERATURE: f64 = 0.7;
@@ -42,7 +41,8 @@ impl App {
     fn attach(&self, named: Option<&str>, sink: Sink) -> Result<Option<Attached>> {
         let Some(mut server) = self.line().attach(self.config.sampling)? else { return Ok(None) };
         let (facts, sink) = (&mut server.facts, &mut |text| sink(Event::Notice(text)));
-        let is_it = |name| self.shelf.find(name).is_ok_and(|found| found.is_some_and(|found| found.path == facts.path));
+        let is_it =
+            |name| self.models.find(name).is_ok_and(|found| found.is_some_and(|found| found.path == facts.path));
         if let Some(name) = named.filter(|name| *name != facts.name && !is_it(name)) {
             sink(format!("The server has {}, so {name} is loaded beside it.", facts.name));
             return Ok(None);
@@ -66,7 +66,7 @@ impl App {
     }
 
     /// A model with no agent around it.
-    pub fn bare_model(&self, name: &str) -> Result<Router> {
+    pub fn bare_model(&self, name: &str) -> Result<Fallback> {
         let (_, mut router) = self.router(Some(name), &mut drop)?;
         self.connect(&mut router);
         router.meter = Some(meter(Arc::new(self.store(&mut drop)?), name));
@@ -74,20 +74,20 @@ impl App {
     }
 
     /// Gives the name of the model, and what answers for it. One that does not load is left to `[fallback]`, if that lists anything.
-    fn router(&self, named: Option<&str>, sink: Sink) -> Result<(String, Router)> {
+    fn router(&self, named: Option<&str>, sink: Sink) -> Result<(String, Fallback)> {
         let name = named.or(self.config.model.as_deref());
-        let mut router = Router::default();
+        let mut router = Fallback::default();
         if let Some(provider) = name.and_then(|name| name.strip_prefix('@')) {
             router.named = Some(provider.to_owned());
             return Ok((format!("@{provider}"), router));
         }
         if let Some(model) = &self.lent {
-            return Ok((name.unwrap_or_default().to_owned(), Router::local(model.clone())));
+            return Ok((name.unwrap_or_default().to_owned(), Fallback::local(model.clone())));
         }
         if !self.loads_own
             && let Some(server) = self.attach(named, sink)?
         {
-            return Ok((server.facts.name.clone(), Router::local(Arc::new(server))));
+            return Ok((server.facts.name.clone(), Fallback::local(Arc::new(server))));
         }
         if self.loads_on_demand {
             router.loader = Some(self.loader(name)?);
@@ -97,7 +97,7 @@ impl App {
         let behind = self.loads_behind && self.config.fallback.providers.is_empty();
         let start = if behind { Engine::start_behind } else { Engine::start };
         match self.choose(name, sink).and_then(|(name, launch)| Ok((name, start(launch)?))) {
-            Ok((name, engine)) => return Ok((name, Router::local(Arc::new(engine)))),
+            Ok((name, engine)) => return Ok((name, Fallback::local(Arc::new(engine)))),
             Err(error) if self.config.fallback.providers.is_empty() => return Err(error),
             Err(error) => router.load_error = Some(error).into(),
         }
@@ -142,23 +142,19 @@ impl App {
             paths: self.paths.clone(),
             sweeper: Some(Sweeper::new(memory.store.clone(), self.paths.snapshots())?),
             checkpoints: self.checkpoints(workspace.root()),
-            desk: Arc::new(Desk {
+            cx: Arc::new(ToolContext {
                 web: config.web.clone(),
                 skills: Some(skills.clone()),
-                post: Post { is_served: self.is_server || self.line().hello().is_some(), ..self.post() },
-                ..Desk::new(workspace, memory, library, self.paths.results(), result_bytes)
+                post: DeliveryTargets { is_served: self.is_server || self.line().hello().is_some(), ..self.post() },
+                ..ToolContext::new(workspace, memory, library, self.paths.results(), result_bytes)
             }),
             prompts,
-            compression: Default::default(),
+            settings: Default::default(),
             summariser: None,
-            budget: Default::default(),
-            has_temperature: false,
-            timeout: Duration::ZERO,
             mask: Mask::default(),
-            tool_settings: config.tools.clone(),
             skills,
             mcp: Arc::default(),
-            standing: Default::default(),
+            role: Default::default(),
         };
         self.configure(&mut agent)?;
         Ok((agent, name))
@@ -175,13 +171,13 @@ impl App {
         Mask::new(keys.filter_map(|key| key.read().ok()))
     }
 
-    pub fn post(&self) -> Post {
-        Post { platforms: self.config.gateway.clone(), here: self.seat.clone(), is_served: false }
+    pub fn post(&self) -> DeliveryTargets {
+        DeliveryTargets { platforms: self.config.gateway.clone(), here: self.seat.clone(), is_served: false }
     }
 
-    fn connect(&self, router: &mut Router) {
+    fn connect(&self, router: &mut Fallback) {
         let (config, mask) = (&self.config, self.mask());
-        let provider = |(name, settings): (&String, &crate::config::Provider)| {
+        let provider = |(name, settings): (&String, &crate::base::config::Provider)| {
             let mut provider = Provider::new(name, settings.clone(), Net(config.network.clone()), mask.clone());
             provider.temperature = config.sampling.temperature;
             provider
@@ -192,18 +188,17 @@ impl App {
 
     /// Applies every setting that does not need the model to be loaded again.
     pub fn configure(&self, agent: &mut Agent) -> Result<()> {
-        let (config, workspace) = (&self.config, agent.desk.workspace.root());
-        agent.desk.gate.configure(self.gate_settings(workspace)?);
+        let (config, workspace) = (&self.config, agent.cx.workspace.root());
+        agent.cx.gate.configure(self.gate_settings(workspace)?);
         self.connect(&mut agent.model);
-        agent.tools = tools::enabled(&agent.desk, &config.tools);
+        agent.tools = tools::enabled(&agent.cx, &config.tools);
         agent.tools.retain(|tool| config.library.enabled || tool.spec().name != "library_search");
-        (agent.tool_settings, agent.skills.settings) = (config.tools.clone(), config.skills.clone());
+        (agent.settings.tools, agent.skills.settings) = (config.tools.clone(), config.skills.clone());
         agent.mcp = Arc::new(self.servers(workspace, &agent.mcp)?);
         (agent.checkpoints, agent.mask) = (self.checkpoints(workspace), self.mask());
-        (agent.compression, agent.budget) = (config.compression.clone(), config.agent.clone());
+        (agent.settings.compression, agent.settings.budget) = (config.compression.clone(), config.agent.clone());
         agent.summariser = config.compression.model.clone().map(|name| self.summariser(name)).transpose()?;
-        agent.has_temperature = config.sampling.temperature.is_some();
-        agent.timeout = Duration::from_secs(config.tools.timeout_seconds);
+        agent.settings.has_temperature = config.sampling.temperature.is_some();
         Ok(())
     }
 
@@ -212,7 +207,7 @@ impl App {
         // It only ever works in its side context.
         (app.config.engine.context, app.config.engine.draft_model) = (Some(256), None);
         Ok(Arc::new(move |sink| {
-            let model = app.shelf.pull(&name, &Machine::detect()?, sink)?;
+            let model = app.models.pull(&name, &Machine::detect()?, sink)?;
             Ok(Arc::new(Engine::start(app.choose(Some(&model.name), &mut drop)?.1)?))
         }))
     }

@@ -1,9 +1,9 @@
 //! The whole life of a turn. Every entry point sends through this, so all of them compress, remember and learn alike.
 
-use crate::agent::{Agent, Ask, Turn};
-use crate::context::Cancelled;
-use crate::protocol::{Cancel, Channel, Event};
-use crate::store::Session;
+use crate::agent::turn::{Agent, Ask, Turn};
+use crate::base::protocol::{Cancel, Channel, Event};
+use crate::base::store::Session;
+use crate::inference::side_query::Cancelled;
 
 pub struct Conversation<'a> {
     pub agent: &'a Agent,
@@ -26,7 +26,7 @@ impl Conversation<'_> {
 
     /// The first half of `send`, for a chat platform, whose answer leaves through the outbox.
     pub fn answer(&mut self, ask: &Ask, channel: &mut dyn Channel) -> Turn {
-        match self.agent.refresh_notes(self.session) {
+        match self.agent.memory_work().refresh_notes(self.session) {
             Ok(()) => self.agent.turn(self.session, ask, channel),
             Err(error) => Turn::failed(error),
         }
@@ -37,8 +37,9 @@ impl Conversation<'_> {
         if cancel.is_set() || !turn.has_ended {
             return;
         }
-        let remembered = self.agent.reflect(self.session, false, cancel, &mut |event| channel.show(event));
-        let learned = self.agent.learn(self.session, turn, cancel, channel);
+        let remembered =
+            self.agent.memory_work().reflect(self.session, false, cancel, &mut |event| channel.show(event));
+        let learned = self.agent.learner().learn(self.session, turn, cancel, channel);
         for (what, done) in [("Not saved to memory", remembered), ("No skill was learned", learned)] {
             if let Some(error) = done.err().filter(|error| !error.is::<Cancelled>()) {
                 channel.show(Event::Notice(format!("{what}: {error:#}")));

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use super::App;
-use crate::config::private_folder;
-use crate::keeper::{Keeper, Ticket};
-use crate::protocol::Sink;
-use crate::store::{Seat, Store};
-use crate::tools;
+use crate::agent::tools;
+use crate::base::config::private_folder;
+use crate::base::protocol::Sink;
+use crate::base::store::{Seat, Store};
+use crate::inference::model_host::{ModelHost, Ticket};
 
 /// With these a guest could reach the owner's files, network or programs.
 const NOT_FOR_GUESTS: [&str; 3] = ["terminal", "web", "mcp"];
@@ -17,7 +17,7 @@ const NOT_FOR_GUESTS: [&str; 3] = ["terminal", "web", "mcp"];
 pub struct Host {
     /// With the settings as they were at the start.
     pub first: App,
-    pub keeper: Arc<Keeper>,
+    pub model_host: Arc<ModelHost>,
     /// The owner's.
     pub store: Store,
     /// Applies the command line's options.
@@ -40,24 +40,24 @@ impl Host {
             }
             _ => app.choose(model, sink).map(|(name, launch)| (name, Some(launch)))?,
         };
-        let (keeper, store) = (Keeper::new((name, launch), app.config.server.queue), app.store(sink)?);
-        Ok(Self { first: app, keeper, store, adjust: Box::new(adjust) })
+        let (model_host, store) = (ModelHost::new((name, launch), app.config.server.queue), app.store(sink)?);
+        Ok(Self { first: app, model_host, store, adjust: Box::new(adjust) })
     }
 
     /// The owner's, with the settings as they now are.
     pub fn app(&self) -> Result<App> {
         let mut app = self.first.reopen()?;
         (self.adjust)(&mut app);
-        (app.folder, app.config.model) = (self.first.folder.clone(), Some(self.keeper.name()));
+        (app.folder, app.config.model) = (self.first.folder.clone(), Some(self.model_host.name()));
         Ok(app)
     }
 
     /// Changes to a model that is on disk, for good.
     pub fn switch(&self, name: &str) -> Result<()> {
         let app = self.app()?;
-        app.shelf.find(name)?.with_context(|| format!("{name} is not on disk. Pull it first"))?;
-        self.keeper.change(|| app.choose(Some(name), &mut drop).map(|(name, launch)| (name, Some(launch))))?;
-        crate::config::set_all(
+        app.models.find(name)?.with_context(|| format!("{name} is not on disk. Pull it first"))?;
+        self.model_host.change(|| app.choose(Some(name), &mut drop).map(|(name, launch)| (name, Some(launch))))?;
+        crate::base::config::set_all(
             &app.paths.config(),
             &[("model", Some(&serde_json::json!(name).to_string()))],
             App::check,

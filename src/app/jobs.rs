@@ -6,12 +6,12 @@ use anyhow::{Context, Result, anyhow};
 use jiff::{SignedDuration, Timestamp};
 
 use super::App;
-use crate::agent::{Ask, Stop};
-use crate::config::{ApprovalMode, private_file, private_folder};
-use crate::protocol::{Cancel, Channel, Citation, Consent, Event, Proposal, Sink};
-use crate::schedule::Destination;
-use crate::store::{Delivery, Outgoing, Run, RunStatus, Schedule, Store, Task};
-use crate::text::size;
+use crate::agent::schedule::Destination;
+use crate::agent::turn::{Ask, Stop};
+use crate::base::config::{ApprovalMode, private_file, private_folder};
+use crate::base::protocol::{Cancel, Channel, Citation, Consent, Event, Proposal, Sink};
+use crate::base::store::{Delivery, Outgoing, Run, RunStatus, Schedule, Store, Task};
+use crate::base::text::size;
 
 /// A run that starts more than this after its time is late.
 const ON_TIME: SignedDuration = SignedDuration::from_secs(60);

@@ -8,12 +8,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use super::App;
-use crate::config::{expand_home, private_folder, real_path};
-use crate::embed::MiniLm;
-use crate::library::{Failed, Library};
-use crate::net::{Net, authority};
-use crate::protocol::{Cancel, Event, Sink};
-use crate::store::{Source, Store};
+use crate::base::config::{expand_home, private_folder, real_path};
+use crate::base::net::{Net, authority};
+use crate::base::protocol::{Cancel, Event, Sink};
+use crate::base::store::{Source, Store};
+use crate::inference::embed::MiniLm;
+use crate::knowledge::library::{Failed, Library};
 
 pub fn is_address(given: &str) -> bool {
     given.starts_with("http://") || given.starts_with("https://")
@@ -65,7 +65,7 @@ impl App {
         let is_plain = Path::new(name).file_name().is_some_and(|own| own == name) && !name.contains(char::is_control);
         ensure!(is_plain && name.len() <= 255, "That is no name for a file. Rename it");
         let folder = self.paths.saved_pages().join(format!("{:016x}", xxhash_rust::xxh3::xxh3_64(bytes)));
-        crate::config::replace(&folder.join(name), bytes)?;
+        crate::base::config::replace(&folder.join(name), bytes)?;
         let path = folder.canonicalize()?.join(name).display().to_string();
         self.store(&mut drop)?.follow(&Source {
             path: path.clone(),
@@ -80,14 +80,14 @@ impl App {
         let (settings, multilingual) = (&self.config.library, self.embedder_entry()?.multilingual);
         Ok(Library {
             multilingual,
-            home: crate::config::real_path(&self.paths.home)?,
+            home: crate::base::config::real_path(&self.paths.home)?,
             collection: settings.collection.clone(),
             ..Library::new(store, Duration::from_secs(settings.timeout_seconds))
         })
     }
 
     pub(super) fn reranker(&self, fetch: bool, sink: Sink) -> Option<MiniLm> {
-        let entry = self.shelf.catalogue.embedders.iter().find(|entry| entry.reranks && self.config.library.rerank)?;
+        let entry = self.models.catalogue.embedders.iter().find(|entry| entry.reranks && self.config.library.rerank)?;
         let reranker = self.mini_lm(entry, fetch, sink).and_then(MiniLm::checked);
         reranker
             .map_err(|error| {
@@ -117,7 +117,7 @@ impl App {
         let stem = last.trim_end_matches(&format!(".{extension}")).replace(|c: char| !c.is_ascii_alphanumeric(), "-");
         let name = format!(
             "{}-{:06x}.{extension}",
-            crate::text::head(&stem, 80),
+            crate::base::text::head(&stem, 80),
             xxhash_rust::xxh3::xxh3_64(address.as_bytes()) >> 40
         );
         let (path, mut file) = (folder.canonicalize()?.join(name), tempfile::NamedTempFile::new_in(&folder)?);

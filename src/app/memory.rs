@@ -5,14 +5,14 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use super::App;
-use crate::embed::MiniLm;
-use crate::memory::{Erased, Forget, Memory};
-use crate::models::{EmbedderEntry, Installed};
-use crate::protocol::{Embedder, Event, Sink};
+use crate::base::protocol::{Embedder, Event, Sink};
+use crate::inference::embed::MiniLm;
+use crate::inference::models::{EmbedderEntry, Installed};
+use crate::knowledge::memory::{Erased, Forget, Memory};
 
 impl App {
     pub fn embedder_entry(&self) -> Result<&EmbedderEntry> {
-        self.shelf.catalogue.chosen_embedder(self.config.memory.embedder.as_deref())
+        self.models.catalogue.chosen_embedder(self.config.memory.embedder.as_deref())
     }
 
     /// The embedder, which is fetched only if `fetch` allows.
@@ -22,8 +22,8 @@ impl App {
 
     pub(super) fn mini_lm(&self, entry: &EmbedderEntry, fetch: bool, sink: Sink) -> Result<MiniLm> {
         let EmbedderEntry { name, pieces, .. } = entry;
-        let folder = match self.shelf.find_embedder(entry) {
-            None if fetch => self.shelf.pull_embedder(entry, sink)?,
+        let folder = match self.models.find_embedder(entry) {
+            None if fetch => self.models.pull_embedder(entry, sink)?,
             folder => folder.with_context(|| format!("`hestia model pull {name}` adds search by meaning."))?,
         };
         Ok(MiniLm::new(name, folder, *pieces))
@@ -33,7 +33,7 @@ impl App {
     pub fn complete(&self, model: &Installed, sink: Sink) {
         if model.entry.is_some()
             && self.config.memory.enabled
-            && self.shelf.hub.is_open()
+            && self.models.hub.is_open()
             && let Err(error) = self.embedder(true, sink)
         {
             sink(Event::Notice(format!("The embedder for memory was not fetched. {error:#}")));
@@ -73,7 +73,7 @@ impl App {
         if dry_run {
             return Ok(erased);
         }
-        let skills = self.skills(false, &mut drop)?.shelf()?.skills;
+        let skills = self.skills(false, &mut drop)?.load()?.skills;
         for skill in skills.iter().filter(|skill| !skill.is_built_in() && redactor.finds(&skill.text)) {
             sink(Event::Notice(format!("{} has it too, and is left for you to change.", skill.path.display())));
         }
@@ -83,7 +83,7 @@ impl App {
             sink(Event::Notice(format!("The job {0} has it too. `hestia cron remove {0}` removes that.", job.id)));
         }
         if erased.namesakes > 0 {
-            let others = crate::text::count(erased.namesakes, "other message");
+            let others = crate::base::text::count(erased.namesakes, "other message");
             sink(Event::Notice(format!("The same words stay in {others}. `hestia memory forget TEXT` lists those.")));
         }
         Ok(erased)

@@ -13,17 +13,19 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::agent::Agent;
-use crate::config::{Config, Launch, Paths};
-use crate::keeper::wire::Line;
-use crate::models::gguf::Header;
-use crate::models::{Catalogue, Elsewhere, Hub, Installed, Machine, Plan, Shelf};
-use crate::net::Net;
-use crate::prompt::{CHATML, Prompts};
-use crate::protocol::{Event, Sink};
-use crate::router::Shared;
-use crate::store::{Seat, Session, Store};
-use crate::{chat_format, engine, tools};
+use crate::agent::tools;
+use crate::agent::turn::Agent;
+use crate::base::config::{Config, Launch, Paths};
+use crate::base::net::Net;
+use crate::base::prompt::{CHATML, Prompts};
+use crate::base::protocol::{Event, Sink};
+use crate::base::store::{Seat, Session, Store};
+use crate::inference::chat_format;
+use crate::inference::engine;
+use crate::inference::fallback::Shared;
+use crate::inference::model_host::wire::Line;
+use crate::inference::models::gguf::Header;
+use crate::inference::models::{Catalogue, ExternalStores, Hub, Installed, Machine, ModelStore, Plan};
 
 pub use conversation::Conversation;
 pub use host::Host;
@@ -40,7 +42,7 @@ pub struct Claimed(String);
 pub struct App {
     pub paths: Paths,
     pub config: Config,
-    pub shelf: Shelf,
+    pub models: ModelStore,
     /// Whether the command line says so, whatever the settings do.
     offline: bool,
     /// Whether an agent may be handed over while its model is still loading.
@@ -52,7 +54,7 @@ pub struct App {
     /// Whether it loads a model of its own, even while the server runs.
     pub loads_own: bool,
     /// MCP servers beside those of `mcp.json`.
-    pub servers: Vec<(String, crate::mcp::Settings)>,
+    pub servers: Vec<(String, crate::agent::mcp::Settings)>,
     /// The model that it shares with others in this process.
     lent: Option<Shared>,
     is_server: bool,
@@ -66,16 +68,16 @@ impl App {
         let mut config = Config::load(&paths.config())?;
         config.network.offline |= offline;
         Self::check(&config).with_context(|| format!("{} needs correcting", paths.config().display()))?;
-        let shelf = Shelf {
+        let models = ModelStore {
             folder: paths.models.clone(),
             catalogue: Catalogue::built_in()?,
             hub: Hub::from_env(Net(config.network.clone()), &paths.models),
-            elsewhere: Elsewhere::from_env(),
+            elsewhere: ExternalStores::from_env(),
         };
         Ok(Self {
             paths,
             config,
-            shelf,
+            models,
             offline,
             loads_behind: false,
             loads_on_demand: false,
@@ -117,14 +119,14 @@ impl App {
     pub fn machine(&self) -> Result<Machine> {
         let workers = &self.config.engine.rpc;
         workers.iter().filter_map(|worker| worker.split(':').next()).try_for_each(|host| self.reach(host))?;
-        crate::llama::rpc::add(workers)?;
+        crate::inference::llama::rpc::add(workers)?;
         Machine::detect()
     }
 
     /// Refuses settings that name a tool or an embedder which does not exist.
     pub fn check(config: &Config) -> Result<()> {
         Catalogue::built_in()?.chosen_embedder(config.memory.embedder.as_deref())?;
-        let helps = crate::agent::helps();
+        let helps = crate::agent::turn::helps();
         if let Some(name) = config.agent.without.iter().find(|name| !helps.contains(&name.as_str())) {
             anyhow::bail!("agent.without has {name:?}. Choose from {}.", helps.join(", "));
         }
@@ -146,7 +148,7 @@ impl App {
 
     /// How a model would be run here.
     pub fn plan(&self, model: &Installed, machine: &Machine) -> Result<(Plan, Launch)> {
-        let (header, settings, catalogue) = (Header::read(&model.path)?, &self.config.engine, &self.shelf.catalogue);
+        let (header, settings, catalogue) = (Header::read(&model.path)?, &self.config.engine, &self.models.catalogue);
         let template = header.template().unwrap_or(CHATML).to_owned();
         let dialect = settings.dialect.unwrap_or_else(|| chat_format::detect(&template));
         let embedder = if self.config.memory.enabled { self.embedder_entry()?.gigabytes * 1e9 } else { 0.0 };
@@ -164,7 +166,7 @@ impl App {
                 .is_none()
                 .then(|| "The model has no chat template, so ChatML is used. It may not be a chat model.".into()),
         );
-        plan.warnings.extend(crate::llama::unused_instructions());
+        plan.warnings.extend(crate::inference::llama::unused_instructions());
         let launch = Launch {
             path: model.path.clone(),
             context: plan.context,
@@ -173,7 +175,7 @@ impl App {
             gpu_layers: plan.gpu_layers,
             cpu_moe: plan.cpu_moe.clone(),
             draft: draft.map(|(_, draft)| Box::new(Launch { context: draft.context.min(plan.context), ..draft })),
-            repack: settings.repack.unwrap_or_else(|| crate::llama::repacking_pays(header.file_type())),
+            repack: settings.repack.unwrap_or_else(|| crate::inference::llama::repacking_pays(header.file_type())),
             dialect,
             template,
             // A processor takes minutes over what a GPU thinks in seconds, and a worker may be a processor.
@@ -182,7 +184,7 @@ impl App {
                 && settings.rpc.is_empty(),
             thinking_tokens: self.config.agent.thinking_tokens,
             sampling: self.config.sampling.or(model.entry.as_ref().map_or(catalogue.sampling, |entry| entry.sampling)),
-            engine: crate::config::Engine { tensor_split: plan.tensor_split.clone(), ..settings.clone() },
+            engine: crate::base::config::Engine { tensor_split: plan.tensor_split.clone(), ..settings.clone() },
             snapshots: self.paths.snapshots(),
         };
         Ok((plan, launch))
@@ -193,7 +195,7 @@ impl App {
         let Some(name) = self.config.engine.draft_model.as_ref().filter(|_| self.config.engine.speculate) else {
             return Ok(None);
         };
-        let small = self.shelf.find(name)?;
+        let small = self.models.find(name)?;
         let small =
             small.with_context(|| format!("engine.draft_model is not on disk. Run `hestia model pull {name}`"))?;
         let mut app = self.reopen()?;
@@ -204,11 +206,11 @@ impl App {
 
     /// Finds or fetches a model, and checks that it fits. Says what was chosen and why.
     pub fn choose(&self, name: Option<&str>, sink: Sink) -> Result<(String, Launch)> {
-        crate::llama::check_processor()?;
+        crate::inference::llama::check_processor()?;
         let name = name.or(self.config.model.as_deref());
-        let on_disk = self.shelf.all().len();
-        let model = self.shelf.obtain(name, &self.machine()?, sink)?;
-        if self.shelf.all().len() > on_disk {
+        let on_disk = self.models.all().len();
+        let model = self.models.obtain(name, &self.machine()?, sink)?;
+        if self.models.all().len() > on_disk {
             self.complete(&model, sink);
         }
         let (plan, launch) = self.plan(&model, &Machine::detect()?)?;
@@ -229,20 +231,20 @@ impl App {
     }
 
     pub fn new_session(&self, agent: &Agent, model: &str, sink: Sink) -> Result<Session> {
-        Ok(Session::begin(agent.desk.workspace.root().display().to_string(), model.to_owned(), agent.notes(sink)?))
+        Ok(Session::begin(agent.cx.workspace.root().display().to_string(), model.to_owned(), agent.notes(sink)?))
     }
 
     /// The model for going on with a session: its own, while that is on disk and no server has one. A provider has to be named anew.
     pub fn model_of<'a>(&self, session: &'a Session) -> Option<&'a str> {
         Some(session.model.as_str()).filter(|_| self.line().hello().is_none()).filter(|name| {
-            !name.is_empty() && !name.starts_with('@') && self.shelf.find(name).is_ok_and(|found| found.is_some())
+            !name.is_empty() && !name.starts_with('@') && self.models.find(name).is_ok_and(|found| found.is_some())
         })
     }
 
     /// Keeps other processes from taking a turn in a session, and brings it up to date with any that they took.
     pub fn claim(&self, store: &Store, session: &mut Session) -> Result<std::fs::File> {
         // One file for each start of an id keeps the folder small.
-        let lock = self.paths.lock(crate::text::head(&session.id, 3))?;
+        let lock = self.paths.lock(crate::base::text::head(&session.id, 3))?;
         ensure!(lock.try_lock().is_ok(), Claimed(session.id.clone()));
         if !session.messages.is_empty() {
             *session = Session { model: session.model.clone(), ..store.session(&session.id)? };

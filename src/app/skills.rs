@@ -7,12 +7,12 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::App;
-use crate::mcp::{Offered, Servers};
-use crate::memory::Target;
-use crate::protocol::{Cancel, Sink, ToolSpec};
-use crate::search::history::{Found, Search};
-use crate::skills::Skills;
-use crate::store::Store;
+use crate::agent::mcp::{Offered, Servers};
+use crate::agent::skills::Skills;
+use crate::base::protocol::{Cancel, Sink, ToolSpec};
+use crate::base::store::Store;
+use crate::knowledge::memory::Target;
+use crate::knowledge::search::history::{Found, Search};
 
 const DEFAULT_RESULTS: u64 = 8;
 
@@ -27,7 +27,7 @@ impl App {
             store,
             embedder: None,
             settings: self.config.skills.clone(),
-            tools: crate::tools::names(),
+            tools: crate::agent::tools::names(),
             ordinary: serde_json::from_value(ordinary["requests"].clone())?,
         })
     }

@@ -6,12 +6,12 @@ use anyhow::{Context, Result};
 use serde_json::json;
 
 use super::App;
-use crate::config::real_path;
-use crate::policy::{Gate, Settings, Survey};
-use crate::protocol::{Effect, Message, Risk, Role, Sink};
-use crate::sandbox;
-use crate::store::{Audited, Held};
-use crate::undo::{Checkpoints, Undo, Undone};
+use crate::base::config::real_path;
+use crate::base::protocol::{Effect, Message, Risk, Role, Sink};
+use crate::base::store::{Audited, Held};
+use crate::safety::policy::{Gate, Settings, Survey};
+use crate::safety::sandbox;
+use crate::safety::undo::{Checkpoints, Undo, Undone};
 
 /// The model is told the names of this many files that were undone.
 const TOLD_FILES: usize = 10;
@@ -46,7 +46,7 @@ impl App {
         let store = self.store(sink)?;
         let held = store.held_action(id)?;
         store.release(id)?;
-        let action = self.mask().sure(&crate::agent::describe(&held.call));
+        let action = self.mask().sure(&crate::agent::turn::describe(&held.call));
         let (session, reason) = (held.session.clone(), held.details.join("; "));
         store.audit(Audited {
             session,

@@ -11,13 +11,13 @@ use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
 use tempfile::TempDir;
 
+use crate::agent::tools::ToolContext;
 use crate::app::App;
-use crate::config::{Launch, Paths};
-use crate::embed::MiniLm;
-use crate::memory::Memory;
-use crate::models::Machine;
-use crate::sandbox::Workspace;
-use crate::tools::Desk;
+use crate::base::config::{Launch, Paths};
+use crate::inference::embed::MiniLm;
+use crate::inference::models::Machine;
+use crate::knowledge::memory::Memory;
+use crate::safety::sandbox::Workspace;
 
 /// An app on an empty home, with the user's own models folder.
 pub fn app(home: &Path) -> App {
@@ -29,7 +29,7 @@ pub fn app(home: &Path) -> App {
 pub fn small_model() -> &'static Path {
     static PATH: LazyLock<PathBuf> = LazyLock::new(|| {
         app(TempDir::new().unwrap().path())
-            .shelf
+            .models
             .pull("smollm2-135m:Q8_0", &Machine::detect().unwrap(), &mut drop)
             .unwrap()
             .path
@@ -62,7 +62,7 @@ pub fn launch(model: &Path, home: &Path) -> Launch {
 /// A workspace with some files, and a home beside it.
 pub struct Folder {
     pub root: TempDir,
-    pub desk: Arc<Desk>,
+    pub cx: Arc<ToolContext>,
 }
 
 impl Folder {
@@ -71,26 +71,26 @@ impl Folder {
         let (work, home) = (root.path().join("work"), root.path().join("home"));
         std::fs::create_dir(&work).unwrap();
         let memory = memory(&home, "");
-        let library = crate::library::Library::new(memory.store.clone(), std::time::Duration::from_secs(30));
-        let desk = Desk::new(Workspace::new(&work, &home).unwrap(), memory, library, home.join("results"), 2000);
-        let desk = Arc::new(Desk { skills: Some(app(&home).skills(false, &mut drop).unwrap()), ..desk });
-        let folder = Self { root, desk };
+        let library = crate::knowledge::library::Library::new(memory.store.clone(), std::time::Duration::from_secs(30));
+        let cx = ToolContext::new(Workspace::new(&work, &home).unwrap(), memory, library, home.join("results"), 2000);
+        let cx = Arc::new(ToolContext { skills: Some(app(&home).skills(false, &mut drop).unwrap()), ..cx });
+        let folder = Self { root, cx };
         folder.configure(|_| {});
         files.iter().for_each(|(name, text)| folder.write(name, text));
         folder
     }
 
     /// Sets the gate up from the default settings, as `change` leaves them.
-    pub fn configure(&self, change: impl FnOnce(&mut crate::config::Config)) {
+    pub fn configure(&self, change: impl FnOnce(&mut crate::base::config::Config)) {
         let mut app = app(&self.root.path().join("home"));
         change(&mut app.config);
-        self.desk.gate.configure(
-            crate::policy::Settings::new(&app.config, &app.paths, self.desk.workspace.root(), None).unwrap(),
+        self.cx.gate.configure(
+            crate::safety::policy::Settings::new(&app.config, &app.paths, self.cx.workspace.root(), None).unwrap(),
         );
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.desk.workspace.root().join(name)
+        self.cx.workspace.root().join(name)
     }
 
     pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use crate::models::gguf::{self, F32, Field, TensorInfo};
-use crate::prompt::CHATML;
+use crate::base::prompt::CHATML;
+use crate::inference::models::gguf::{self, F32, Field, TensorInfo};
 
 const WIDTH: usize = 64;
 const HEAD: usize = 32;

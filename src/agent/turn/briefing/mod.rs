@@ -1,0 +1,117 @@
+//! What code puts before a request. Each provider only informs: none acts, and none takes anything away.
+
+mod files;
+mod library;
+mod memories;
+mod nearby;
+mod skills;
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::{Agent, Ask, Turn};
+use crate::agent::compression::first_and_latest;
+use crate::base::protocol::{Event, Message, Model, Role, Sink};
+use crate::base::store::{PinKind, Session};
+
+pub use files::named;
+pub use library::passages;
+pub use skills::instructions;
+
+/// A model follows an instruction best when it is near, so this much of them is repeated in every turn.
+const REMINDER_TOKENS: usize = 80;
+
+/// A request, and what has been gathered for it so far.
+struct Briefing<'a> {
+    agent: &'a Agent,
+    session: &'a Session,
+    /// What the model still sees of the session.
+    history: Vec<Message>,
+    ask: &'a Ask,
+    turn: &'a mut Turn,
+    /// The workspace's files.
+    listing: Vec<String>,
+    message: Message,
+}
+
+/// Gives text for the model, which is empty if there is nothing to say.
+type Provider = fn(&mut Briefing, Sink) -> Result<String>;
+
+/// In the order of their texts.
+const PROVIDERS: [(&str, Provider); 10] = [
+    ("date", date),
+    ("listing", files::listing),
+    ("handed_over", files::handed_over),
+    ("named_files", files::mentioned),
+    ("nearby", nearby::provide),
+    ("library", library::provide),
+    ("skills", skills::provide),
+    ("servers", servers),
+    ("pins", pins),
+    ("memories", memories::provide),
+];
+
+pub fn names() -> impl Iterator<Item = &'static str> {
+    PROVIDERS.iter().map(|(name, _)| *name)
+}
+
+/// The user's message, with what the providers have for it.
+pub fn brief(agent: &Agent, session: &Session, ask: &Ask, turn: &mut Turn, sink: Sink) -> Result<Message> {
+    let (workspace, message) = (&agent.cx.workspace, Message::new(Role::User, &ask.text));
+    let looks = files::are_shown(agent) || ask.text.contains('@');
+    let listing = if looks { workspace.list(workspace.root()).files } else { Vec::new() };
+    let mut briefing = Briefing { agent, session, history: session.context(), ask, turn, listing, message };
+    let (mut texts, mut attached) = (Vec::new(), Vec::new());
+    for (name, provide) in PROVIDERS.iter().filter(|(name, _)| agent.has_help(name)) {
+        let sink = &mut |event| match event {
+            Event::Attached(names) => attached.extend(names),
+            event => sink(event),
+        };
+        let text = Some(provide(&mut briefing, sink)?).filter(|text| !text.is_empty());
+        briefing.turn.helps.extend((text.is_some() || !briefing.message.recalled.is_empty()).then_some(*name));
+        texts.extend(text);
+    }
+    (!attached.is_empty()).then(|| sink(Event::Attached(attached)));
+    Ok(Message { attached: texts.join("\n\n"), ..briefing.message })
+}
+
+impl Briefing<'_> {
+    fn phrase(&self, key: &str, values: serde_json::Value) -> Result<String> {
+        self.agent.prompts.phrase(key, values)
+    }
+
+    /// Whether the model has a text before it already.
+    fn has_shown(&self, text: &str) -> bool {
+        self.history.iter().any(|message| message.attached.contains(text) || message.content.contains(text))
+    }
+}
+
+fn date(briefing: &mut Briefing, _: Sink) -> Result<String> {
+    briefing.phrase("date", json!({ "now": jiff::ZonedDateTime::now().strftime("%A %-d %B %Y, %H:%M").to_string() }))
+}
+
+/// The tools of the MCP servers that a local model may call. A provider has them in its request.
+fn servers(briefing: &mut Briefing, sink: Sink) -> Result<String> {
+    let Briefing { agent, ask, history, .. } = &*briefing;
+    briefing.turn.remote = super::remote::at_hand(agent, ask, history, sink)?;
+    let lines = briefing.turn.remote.iter().map(|tool| super::remote::line(briefing.agent, tool));
+    let lines: Vec<_> = lines.filter(|line| !briefing.has_shown(line)).collect();
+    if lines.is_empty() || briefing.agent.model.provider().is_some() {
+        return Ok(String::new());
+    }
+    briefing.phrase("more_tools", json!({ "tools": lines }))
+}
+
+/// The pins that are nowhere in the context, and the user's standing instructions.
+fn pins(briefing: &mut Briefing, _: Sink) -> Result<String> {
+    let pins = briefing.agent.store.pins(&briefing.session.id)?;
+    let (orders, others): (Vec<_>, Vec<_>) = pins.iter().partition(|pin| pin.kind == PinKind::Instruction);
+    let mut lines: Vec<_> = others.iter().map(ToString::to_string).filter(|line| !briefing.has_shown(line)).collect();
+    let (model, orders): (&dyn Model, _) =
+        (briefing.agent.model.as_ref(), orders.iter().map(|pin| &*pin.text).collect());
+    let orders = first_and_latest(model, orders, REMINDER_TOKENS).0;
+    lines.extend(
+        (!orders.is_empty()).then(|| briefing.phrase("reminder", json!({ "instructions": orders }))).transpose()?,
+    );
+    Ok(lines.join("\n"))
+}

@@ -1,0 +1,143 @@
+//! Figures, links and quotations that are in no source.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::Review;
+use crate::agent::turn::preamble::Local;
+use crate::base::protocol::{Outcome, Role, Sink, Step};
+use crate::base::text::{one_line, tokens};
+use crate::knowledge::library::is_latin;
+
+/// A shorter text in quotation marks is a name or a title.
+const QUOTATION_CHARS: usize = 30;
+const MAX_NAMED: usize = 5;
+/// The files in which a figure is a claim. In code it is the writer's to choose.
+const REPORTS: [&str; 6] = [".md", ".txt", ".csv", ".tsv", ".tex", ".rst"];
+
+/// All that the model has been given in this session, and what it had answered before this turn.
+pub fn all(Review { session, .. }: Review) -> String {
+    let turn = crate::agent::turn::last_request(&session.messages).unwrap_or(0);
+    let given = session.messages.iter().enumerate().filter(|(at, own)| match own.role {
+        Role::Assistant => *at < turn,
+        // Hestia's own objections quote what they object to.
+        Role::User => own.is_request() || *at < turn,
+        _ => true,
+    });
+    let results = given
+        .map(|(_, own)| own.for_model().split(crate::agent::turn::calls::REMARK).next().unwrap_or_default().to_owned());
+    results.chain([session.notes.clone()]).collect::<Vec<_>>().join("\n")
+}
+
+impl Review<'_> {
+    /// Whether the turn has files, passages or results to go by. Without any, the model is its own source.
+    pub fn has_sources(self) -> bool {
+        let Review { agent, session, turn, .. } = self;
+        let reads = |name: &str| agent.tool(name).is_some_and(|tool| tool.read_only()) && name != "calculate";
+        let fetches = |name: &str| ["web_fetch", "http_get", "web_search"].contains(&name);
+        session.messages.iter().rfind(|own| own.is_request()).is_some_and(|own| !own.files.is_empty())
+            || !agent.cx.quoted().is_empty()
+            || turn
+                .steps
+                .iter()
+                .any(|step| step.outcome == Outcome::Ok && (reads(&step.call.name) || fetches(&step.call.name)))
+    }
+}
+
+/// The values that a figure may have, by the marks of any language, each with its number of decimals.
+fn readings(figure: &str) -> impl Iterator<Item = (f64, i32)> {
+    [('.', ','), (',', '.')].into_iter().filter_map(|(point, group)| {
+        let plain = figure.replace(group, "").replace(point, ".");
+        Some((plain.parse().ok()?, plain.split_once('.').map_or(0, |cut| cut.1.len() as i32)))
+    })
+}
+
+/// What `text` states and `sources` do not. A figure may have been rounded, and a single digit spelled out.
+pub fn unsourced(text: &str, sources: &str) -> Vec<String> {
+    let spaced = regex::Regex::new(r"([0-9])[ \u{a0}\u{202f}']([0-9]{3})\b").expect("a fixed pattern");
+    let joined = [text, sources].map(|own| spaced.replace_all(&spaced.replace_all(own, "$1$2"), "$1$2").into_owned());
+    // In a table, a comma may as well stand between two figures.
+    let written = tokens::figures(sources).chain(tokens::figures(&joined[1]));
+    let written = written.flat_map(|figure| {
+        let parts: Vec<_> = figure.split(',').collect();
+        let pairs: Vec<_> = parts.windows(2).map(|pair| pair.join(",")).collect();
+        parts.into_iter().chain(figure.split(['.', ','])).chain([figure]).map(String::from).chain(pairs)
+    });
+    let written: std::collections::HashSet<_> = written.collect();
+    let known: Vec<_> = written.iter().flat_map(|figure| readings(figure)).map(|(value, _)| value).collect();
+    let is_known = |figure: &str| {
+        let is_near =
+            |(value, decimals): (f64, i32)| known.iter().any(|own| (own - value).abs() <= 0.5 * 10f64.powi(-decimals));
+        figure.len() < 2 || written.contains(figure) || readings(figure).any(is_near)
+    };
+    let is_item = |figure: &str| text.lines().any(|line| line.trim_start().starts_with(&format!("{figure}. ")));
+    let figures = tokens::figures(&joined[0]).filter(|figure| !is_known(figure) && !is_item(figure));
+    let letters =
+        |own: &str| own.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect::<String>();
+    let (flat, quotations) = (letters(sources), tokens::quoted(text).into_iter());
+    let is_misquoted = |own: &&str| {
+        own.len() >= QUOTATION_CHARS && !text.contains(&format!("`{own}`")) && !flat.contains(&letters(own))
+    };
+    let links = tokens::addresses(text).into_iter().filter(|link| !sources.contains(link.trim_end_matches('/')));
+    let mut all: Vec<_> =
+        links.chain(quotations.filter(is_misquoted)).chain(figures).map(|own| one_line(own, 60)).collect();
+    all.dedup();
+    all.truncate(MAX_NAMED);
+    all
+}
+
+fn objection(review: Review, text: &str, more: &str) -> Option<Value> {
+    let words = review.has_sources().then(|| unsourced(text, &(all(review) + more)))?;
+    let has_table = review
+        .session
+        .messages
+        .iter()
+        .flat_map(|own| &own.files)
+        .any(|name| crate::agent::tools::tables::is_table(name));
+    (!words.is_empty()).then(|| json!({ "words": words, "table": has_table && review.agent.tool("sql").is_some() }))
+}
+
+pub fn in_answer(review: Review, answer: &str, _: Sink) -> Result<Option<Value>> {
+    // It may say what it has written or run.
+    let calls: String = review.turn.steps.iter().map(|step| format!("\n{}", step.call.arguments)).collect();
+    Ok(objection(review, answer, &calls))
+}
+
+pub fn in_file(review: Review, Step { call, outcome, .. }: &Step) -> Option<Value> {
+    let is_report = REPORTS.iter().any(|end| call.arguments["path"].as_str().is_some_and(|path| path.ends_with(end)));
+    let text = ["content", "text", "new"].iter().find_map(|key| call.arguments[key].as_str())?;
+    objection(review, Some(text).filter(|_| is_report && *outcome == Outcome::Ok)?, "")
+}
+
+/// The answer has something that only the prompt's examples do.
+pub fn borrowed(review: Review, answer: &str, _: Sink) -> Result<Option<Value>> {
+    let Local { mut invented, .. } = review.agent.prompts.data("local.toml")?;
+    invented.retain(|word| tokens::has_word(answer, word) && !tokens::has_word(&all(review), word));
+    Ok((!invented.is_empty()).then(|| json!({ "words": invented })))
+}
+
+/// A request in another script has been answered in Latin letters, as the prompt around it is written.
+pub fn other_script(review: Review, answer: &str, _: Sink) -> Result<Option<Value>> {
+    // It may quote the request.
+    let own = tokens::quoted(answer).into_iter().fold(answer.to_owned(), |own, quotation| own.replace(quotation, ""));
+    let is_astray = !is_latin(&review.ask.text) && is_latin(&own) && own.split_whitespace().count() > 5;
+    Ok((is_astray && review.agent.model.provider().is_none() && review.has_sources()).then(|| json!({})))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_figure_counts_however_it_is_written_or_rounded_and_a_quotation_only_word_for_word() {
+        let sources =
+            "Oslo,447 685,12.3456,1,200\nSee https://example.org/a. “The hive was moved, in the spring of that year.”";
+        let sound = "447,685 or 447.685, 12.35, 1200 and 7. \"the hive was moved in the spring of that year\" https://example.org/a";
+        assert_eq!(unsourced(sound, sources), [""; 0]);
+        let made_up = "It is 12.5: \"The hive was sold in the spring of that year\", https://example.org/b";
+        assert_eq!(
+            unsourced(made_up, sources),
+            ["https://example.org/b", "The hive was sold in the spring of that year", "12.5"]
+        );
+    }
+}

@@ -1,0 +1,248 @@
+//! Taking a call through the gate, and running it behind a checkpoint.
+
+use anyhow::{Context, Result};
+use serde_json::json;
+
+use super::calls::Scope;
+use super::failures::subject;
+use super::{AgentRole, Executor, last_request};
+use crate::base::net::authority;
+use crate::base::protocol::{Action, Channel, Effect, Event, Outcome, Permit, Risk, Role, Tool, ToolCall};
+use crate::base::store::{Audited, Session};
+use crate::base::text::one_line;
+use crate::base::text::tokens;
+use crate::safety::policy::{Case, Decision, Survey, Verdict};
+use crate::safety::undo::Checkpoint;
+
+pub(super) const MAX_PARALLEL: usize = 8;
+/// After this many consents in a row to one kind of action, a rule for it is proposed.
+pub const HABIT: u32 = 3;
+
+/// What became of a call that did not succeed, and why.
+pub(super) type Failure = (Outcome, String);
+
+/// On whose word a call is made. A sub-agent has its parent's, so nothing that a model writes passes for the user's.
+#[derive(Clone, Default)]
+pub struct Origin {
+    pub session: String,
+    /// The id of the user's message.
+    pub request: i64,
+    pub said: Vec<String>,
+    pub notes: String,
+    pub tainted: bool,
+    /// Whether a skill's step makes it.
+    pub is_skill: bool,
+    /// The hosts that the user has written into that skill.
+    pub hosts: Vec<String>,
+    /// The files that the model has been shown, or has written itself.
+    pub seen: Vec<String>,
+}
+
+struct Admitted<'a> {
+    action: Action,
+    permit: Permit,
+    checkpoint: Option<Checkpoint<'a>>,
+    /// Whether the user has let it see secrets.
+    sees_secrets: bool,
+}
+
+impl<'a> Executor<'a> {
+    pub(super) fn origin(self, session: &Session) -> Origin {
+        let messages = &session.messages;
+        let has_read = messages
+            .iter()
+            .any(|message| message.role == Role::Tool || !message.attached.is_empty() || !message.files.is_empty());
+        let calls = messages.iter().flat_map(|message| &message.calls);
+        let has_worked =
+            |call: &&ToolCall| messages.iter().any(|own| own.call_id == call.id && own.outcome == Some(Outcome::Ok));
+        let read = calls.filter(|call| ["read_file", "write_file"].contains(&&*call.name)).filter(has_worked);
+        let read = read.filter_map(|call| call.arguments["path"].as_str().map(String::from));
+        let seen = messages.iter().flat_map(|message| message.files.clone()).chain(read).collect();
+        match &self.agent.role {
+            AgentRole::Helper(parent) => Origin { seen, tainted: parent.tainted || has_read, ..parent.clone() },
+            _ => Origin {
+                session: session.id.clone(),
+                request: last_request(messages).map_or(0, |at| messages[at].id),
+                said: messages
+                    .iter()
+                    .filter(|message| message.is_request())
+                    .map(|message| message.content.clone())
+                    .collect(),
+                notes: session.notes.clone(),
+                seen,
+                tainted: has_read || self.agent.cx.workspace.root().join("AGENTS.md").exists(),
+                ..Origin::default()
+            },
+        }
+    }
+
+    pub(super) fn execute(
+        self,
+        calls: &[ToolCall],
+        tools: &[&dyn Tool],
+        scope: &mut Scope,
+    ) -> Result<Vec<Result<String, Failure>>> {
+        let admitted = calls.iter().map(|call| self.admit(call, tools, scope)).collect::<Result<Vec<_>>>()?;
+        let (mask, Origin { session, request, .. }) = (&self.agent.mask, &scope.origin);
+        let run = |admitted: Result<Admitted, Failure>| {
+            let Admitted { action, permit, checkpoint, sees_secrets } = admitted?;
+            let work = || (action.run)(&permit);
+            let (result, recorded) = match checkpoint {
+                Some(checkpoint) => {
+                    checkpoint.around(session, *request, work).unwrap_or_else(|error| (Err(error), Ok(())))
+                }
+                None => (work(), Ok(())),
+            };
+            let note = recorded
+                .err()
+                .map(|error| format!("\n[Its checkpoint was not finished: {error:#}]"))
+                .unwrap_or_default();
+            let shown = |text: String| if sees_secrets { text } else { mask.sure(&text) } + &note;
+            result.map(&shown).map_err(|error| (Outcome::Error, shown(format!("{error:#}"))))
+        };
+        Ok(std::thread::scope(|scope| {
+            let threads: Vec<_> = admitted.into_iter().map(|action| scope.spawn(move || run(action))).collect();
+            threads
+                .into_iter()
+                .map(|thread| thread.join().unwrap_or(Err((Outcome::Error, "the tool broke down".into()))))
+                .collect()
+        }))
+    }
+
+    /// The action, if it may run.
+    fn admit(self, call: &ToolCall, tools: &[&dyn Tool], scope: &mut Scope) -> Result<Result<Admitted<'a>, Failure>> {
+        let Scope { origin, ask, turn, channel, allowed } = scope;
+        let refusal = |outcome, phrase, cause: &str| {
+            Ok(Err((outcome, self.agent.prompts.phrase(phrase, json!({ "cause": cause }))?)))
+        };
+        if ask.cancel.is_set() || turn.waiting.is_some() {
+            return refusal(Outcome::Blocked, "not_started", "");
+        }
+        if !self.agent.model.takes_memory() && !origin.is_skill && super::history::shows_memory(call) {
+            return refusal(Outcome::Error, "not_shared", "");
+        }
+        let tool = tools.iter().find(|tool| tool.spec().name == call.name).with_context(|| {
+            let names: Vec<_> = tools.iter().map(|tool| tool.spec().name.as_str()).collect();
+            format!("there is no tool {}; there are {}", call.name, one_line(&names.join(", "), 1000))
+        });
+        let action = tool.and_then(|tool| tool.plan(&call.arguments));
+        if self.agent.learns() {
+            turn.recording.names(&self.agent.cx, call);
+        }
+        if let Some(result) = self.agent.learner().recorded(call, action.as_ref().ok()) {
+            let action = Action { effects: Vec::new(), run: Box::new(move |_| result) };
+            return Ok(Ok(Admitted { action, permit: Permit::default(), checkpoint: None, sees_secrets: true }));
+        }
+        let action = match action {
+            Ok(action) => action,
+            Err(error) => return Ok(Err((Outcome::Error, self.agent.mask.sure(&format!("{error:#}"))))),
+        };
+        let is_seen = |path: &std::path::PathBuf| {
+            origin.seen.iter().any(|name| self.agent.cx.workspace.resolve(name).is_ok_and(|own| own == *path))
+        };
+        let is_blind = |effect: &Effect| matches!(effect, Effect::Write { path, before: Some(text), .. } if !text.trim().is_empty() && !is_seen(path));
+        if ["write_file", "export_table"].contains(&&*call.name)
+            && !origin.is_skill
+            && action.effects.iter().any(is_blind)
+        {
+            return refusal(Outcome::Error, "unread", "");
+        }
+        let said = origin.said.iter().map(String::as_str).collect();
+        let case =
+            Case { session: &origin.session, tainted: origin.tainted, said, hosts: &origin.hosts, allowed: *allowed };
+        let prepare = || {
+            let mut survey = self.agent.cx.gate.survey(&action.effects);
+            survey.consider(&case);
+            (survey.cover(|roots| self.agent.checkpoints.take(roots)), survey)
+        };
+        let (mut checkpoint, mut survey) = prepare();
+        let written = action.effects.iter().filter_map(|effect| match effect {
+            Effect::Fetch { url, .. }
+                if origin
+                    .hosts
+                    .iter()
+                    .any(|host| url::Url::parse(url).is_ok_and(|url| url.host_str() == Some(host))) =>
+            {
+                Some(url.as_str())
+            }
+            _ => None,
+        });
+        survey.access.named =
+            case.said.iter().flat_map(|text| tokens::addresses(text)).chain(written).filter_map(authority).collect();
+        let decision = self.agent.cx.gate.judge(&survey, &action.effects, &case, *channel)?;
+        self.record(&origin.session, call, &survey, &decision, *channel)?;
+        match decision.verdict {
+            Verdict::Block if decision.by == "user" => return refusal(Outcome::Blocked, "declined", ""),
+            Verdict::Block if decision.by == "rule" => return refusal(Outcome::Blocked, "ruled_out", &decision.rule),
+            Verdict::Block => return refusal(Outcome::Blocked, "forbidden", &decision.rule),
+            Verdict::Hold => {
+                turn.waiting = Some((call.clone(), survey.risk(), survey.details()));
+                return refusal(Outcome::Held, "held", &survey.reason());
+            }
+            // The user may have changed files while being asked.
+            Verdict::Allow if decision.by == "user" && allowed.is_none() => match prepare() {
+                (_, again) if again.details() != survey.details() => return refusal(Outcome::Error, "overtaken", ""),
+                (again, _) => checkpoint = again,
+            },
+            Verdict::Allow => {}
+        }
+        if self.agent.learns() {
+            turn.recording.before(&self.agent.cx, call, &action.effects, survey.shows_secrets());
+        }
+        channel.show(Event::CallStarted(call.clone()));
+        // A file that is read by name is shown as it is, or an edit could not match its lines.
+        let sees_secrets = survey.shows_secrets() || call.name == "read_file";
+        let permit = Permit {
+            access: survey.access,
+            time: self.agent.settings.timeout(),
+            cancel: ask.cancel.clone(),
+            whole: origin.is_skill,
+        };
+        Ok(Ok(Admitted { action, permit, checkpoint, sees_secrets }))
+    }
+
+    /// Writes a decision to the audit log, and proposes a rule for what the user keeps allowing.
+    pub(super) fn record(
+        self,
+        session: &str,
+        call: &ToolCall,
+        survey: &Survey,
+        decision: &Decision,
+        channel: &mut dyn Channel,
+    ) -> Result<()> {
+        let shown = |text: &str| one_line(&self.agent.mask.sure(text), 2000);
+        self.agent.records().audit(Audited {
+            session: session.to_owned(),
+            action: shown(&format!("{} {}", call.name, subject(call).unwrap_or_default())),
+            risk: survey.risk(),
+            reason: shown(&survey.reason()),
+            verdict: json!(decision.verdict).as_str().unwrap_or_default().to_owned(),
+            decided_by: if self.agent.is_rehearsal() { "replay".into() } else { decision.by.clone() },
+            rule: shown(&decision.rule),
+            ..Audited::default()
+        })?;
+        for rule in decision.alike.iter().take(MAX_PARALLEL).filter(|rule| shown(&rule.pattern) == rule.pattern) {
+            if let (id, HABIT) = self.agent.records().habituate(&json!(rule), decision.verdict == Verdict::Allow)? {
+                channel.show(Event::Notice(format!(
+                    "You have agreed to the like of this {HABIT} times. `hestia approvals accept {id}` would {rule}."
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Logs the files that code has put before the model.
+    pub(super) fn record_attached(self, session: &Session, names: &[String]) -> Result<()> {
+        let (action, session) = (format!("attach {}", names.join(", ")), session.id.clone());
+        let [reason, verdict, decided_by] = ["only reads", "allow", "hestia"].map(String::from);
+        self.agent.records().audit(Audited {
+            session,
+            action,
+            risk: Risk::Low,
+            reason,
+            verdict,
+            decided_by,
+            ..Audited::default()
+        })
+    }
+}

@@ -1,0 +1,187 @@
+//! The one loop: ask the model, run its calls, and go round until it answers.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::checks::{self, Review};
+use super::{Agent, Ask, Ending, Stop, Turn, describe, failures};
+use crate::base::protocol::{Channel, Event, Finish, Message, Offer, Outcome, Request, Role, Step, Tool};
+use crate::base::store::Session;
+
+/// After a repeated call, the likeliest tokens would make it once more.
+const UNSTUCK_TEMPERATURE: f32 = 0.7;
+
+impl Agent {
+    /// Every message is committed before the next thing happens, and the turn always ends on an answer.
+    pub fn turn(&self, session: &mut Session, ask: &Ask, channel: &mut dyn Channel) -> Turn {
+        if ask.retries {
+            return self.retry(session, ask, channel).unwrap_or_else(Turn::failed);
+        }
+        let mut turn = Turn::default();
+        let ask = &self.understood(ask);
+        let ending = self.work(session, ask, &mut turn, channel);
+        if let Err(error) = ending.and_then(|ending| self.close(session, ask, ending, &mut turn, channel)) {
+            // The first error is the one to report, and the next turn mends what this cannot.
+            drop(self.history().mend(session));
+            (turn.stop, turn.error) = (Stop::Error, Some(error));
+        }
+        self.model.end();
+        if let Err(error) = self.memory_work().forget_notes(session, &mut |event| channel.show(event)) {
+            let error =
+                error.context("The note is no longer believed, but is not erased. `hestia memory forget` does that");
+            (turn.stop, turn.error) = (Stop::Error, turn.error.take().or(Some(error)));
+        }
+        turn
+    }
+
+    fn work(&self, session: &mut Session, ask: &Ask, turn: &mut Turn, channel: &mut dyn Channel) -> Result<Ending> {
+        self.history().mend(session)?;
+        if let Some(ending) = self.begin(session, ask, turn, channel)? {
+            return Ok(ending);
+        }
+        let mut tokens_left = self.settings.budget.max_tokens;
+        let stopped = |message: Message, stop, phrase: &str, values: Value| {
+            Ok(Ending {
+                message: Message { calls: Vec::new(), ..message },
+                stop,
+                notes: vec![self.prompts.phrase(phrase, values)?],
+            })
+        };
+        let silence = || Message::new(Role::Assistant, "");
+        let (mut handed_back, mut owes_a_call) = (Vec::new(), false);
+        for step in 0..=self.settings.budget.max_steps {
+            if let Some(values) = self.executor().hold(session, ask, turn)? {
+                return stopped(silence(), Stop::Held, "stopped_held", values);
+            }
+            if step == self.settings.budget.max_steps {
+                break;
+            }
+            let is_stuck = turn.steps.split_last().is_some_and(|(last, earlier)| checks::is_repeat(earlier, last));
+            let has_read = !turn.steps.is_empty() || Review { agent: self, session, ask, turn }.has_sources();
+            let copies = has_read && !self.settings.has_temperature;
+            let request = Request {
+                // A model that writes several calls at once makes up what the later ones need from the earlier.
+                offer: Offer {
+                    one_call: true,
+                    copies,
+                    must_call: std::mem::take(&mut owes_a_call),
+                    ..Offer::default()
+                },
+                tools: turn.remote.iter().map(|tool| tool.spec().clone()).collect(),
+                max_tokens: tokens_left,
+                temperature: ask
+                    .temperature
+                    .or((is_stuck && self.model.provider().is_none()).then_some(UNSTUCK_TEMPERATURE)),
+                cancel: ask.cancel.clone(),
+                ..Request::default()
+            };
+            let reply = self.history().reply(session, request, &mut turn.spent, &mut |event| channel.show(event))?;
+            tokens_left = tokens_left.saturating_sub(reply.usage.generated_tokens);
+            turn.usage.push(reply.usage);
+            match reply.finish {
+                Finish::Cancelled => return stopped(reply.message, Stop::Error, "stopped_cancelled", json!({})),
+                Finish::Repeating if !reply.broken_call => {
+                    return stopped(reply.message, Stop::Budget, "stopped_repeating", json!({}));
+                }
+                Finish::Length => {
+                    return stopped(
+                        reply.message,
+                        Stop::Budget,
+                        "stopped_tokens",
+                        json!({ "in_call": reply.broken_call }),
+                    );
+                }
+                _ if reply.message.calls.is_empty() && !reply.broken_call => {
+                    let sink = &mut |event| channel.show(event);
+                    let objection =
+                        Review { agent: self, session, ask, turn }.of_answer(&reply.message.content, sink)?;
+                    turn.helps.extend(objection.as_ref().map(|own| own.check));
+                    let may_retry = |own: &&checks::Objection| {
+                        handed_back.len() < checks::HANDED_BACK && (own.wants_call || !handed_back.contains(&own.check))
+                    };
+                    if let Some(objection) = objection.as_ref().filter(may_retry) {
+                        handed_back.push(objection.check);
+                        owes_a_call = objection.wants_call;
+                        sink(Event::Notice(format!("{} The model is asked again.", objection.for_user).trim().into()));
+                        // With its false claim in view, a model defends it.
+                        (!owes_a_call).then(|| self.store.append(session, reply.message)).transpose()?;
+                        self.store.append(session, Message::own(&objection.for_model))?;
+                        continue;
+                    }
+                    turn.is_partial = objection.as_ref().is_some_and(|objection| objection.wants_call);
+                    let (citations, names) =
+                        crate::knowledge::library::cite(&ask.text, &reply.message.content, &self.cx.quoted());
+                    let stray =
+                        (!names.is_empty()).then(|| self.prompts.phrase("unsourced_left", json!({ "words": names })));
+                    let notes = objection
+                        .map(|own| own.for_user)
+                        .filter(|text| !text.is_empty())
+                        .into_iter()
+                        .chain(stray.transpose()?)
+                        .collect();
+                    return Ok(Ending { message: Message { citations, ..reply.message }, stop: Stop::Done, notes });
+                }
+                _ => {}
+            }
+            let calls = reply.message.calls.clone();
+            self.store.append(session, reply.message)?;
+            self.executor().run_calls(session, &calls, None, ask, turn, channel)?;
+            if failures::is_looping(&turn.steps) {
+                return stopped(silence(), Stop::Budget, "stopped_looping", json!({}));
+            }
+            if reply.broken_call {
+                let why = self.prompts.phrase("broken_call", json!({}))?;
+                channel.show(Event::Notice("The model's call was cut off or unreadable, so it did not run.".into()));
+                self.store.append(session, Message::own(why))?;
+            }
+        }
+        stopped(silence(), Stop::Budget, "stopped_steps", json!({ "steps": self.settings.budget.max_steps }))
+    }
+
+    /// Stores the answer, with whatever the user has to know beside what the model said.
+    fn close(
+        &self,
+        session: &mut Session,
+        ask: &Ask,
+        ending: Ending,
+        turn: &mut Turn,
+        channel: &mut dyn Channel,
+    ) -> Result<()> {
+        let Ending { mut message, stop, notes } = ending;
+        let has_words = !message.content.trim().is_empty();
+        let has_answer = stop == Stop::Done && (has_words || !notes.is_empty()) || stop == Stop::Budget && has_words;
+        let failed = |step: &Step| {
+            self.prompts.phrase("failed", json!({ "call": describe(&step.call), "cause": failures::cause(step) }))
+        };
+        // A skill's own ending says which step failed.
+        let steps = if turn.skill.as_ref().is_some_and(|run| run.is_direct) { &[] } else { &turn.steps[..] };
+        let failures = failures::failures(steps, &self.tools).map(failed).collect::<Result<Vec<_>>>()?;
+        turn.has_failures = !failures.is_empty();
+        // When a job is due, and what became of a skill, is not left to the model's wording.
+        let is_told = |step: &&Step| {
+            step.outcome == Outcome::Ok
+                && (step.call.name == "schedule" && step.call.arguments["when"].is_string()
+                    || step.call.name == "save_skill")
+        };
+        let told =
+            steps.iter().filter(is_told).map(|step| step.result.clone()).filter(|text| !message.content.contains(text));
+        for note in told.collect::<Vec<_>>().into_iter().chain(failures).chain(notes) {
+            let added = if message.content.is_empty() { note } else { format!("\n\n{note}") };
+            message.content += &added;
+            channel.show(Event::Text(added));
+        }
+        message.citations.iter().for_each(|citation| channel.show(Event::Cited(citation.clone())));
+        (turn.answer, turn.citations, turn.stop) = (message.content.clone(), message.citations.clone(), stop);
+        self.store.append(session, message)?;
+        (turn.has_answer, turn.has_ended) = (has_answer, true);
+        // The answer is safe by now, so this is no failure of the turn.
+        if let Err(error) = self
+            .memory_work()
+            .look_back(session, &turn.steps)
+            .and_then(|()| self.learner().keep_episode(session, ask, turn))
+        {
+            channel.show(Event::Notice(format!("Memory could not take note of this turn: {error:#}")));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,101 @@
+use super::turns::{reads, writes};
+use super::*;
+
+impl Rig {
+    /// Whether each of the last turn's requests had to be answered with a call.
+    fn forced(&self) -> Vec<bool> {
+        self.script.borrow().seen.iter().map(|request| request.offer.must_call).collect()
+    }
+}
+
+#[test]
+fn an_answer_in_place_of_an_action_is_handed_back_twice_at_most_and_never_after_a_refusal() {
+    let mut rig = Rig::new(&[]);
+    rig.judges(NEEDS, "change");
+    rig.judges(ADMITS, "result");
+    let turn = rig.turn("make a.txt", [says("I have made it."), writes("a.txt"), says("Made.")]);
+    assert!(rig.forced() == [false, true, false] && turn.answer == "Made." && rig.folder.path("a.txt").exists());
+
+    let turn = rig.turn("make b.txt and c.txt", [writes("b.txt")]);
+    assert_eq!(rig.forced().len(), 4);
+    assert_has(&turn.answer, "no call has carried all of that out");
+
+    rig.folder.configure(|config| config.approvals.mode = config::ApprovalMode::Interactive);
+    rig.person.agrees = Some(Consent::No);
+    rig.turn("make d.txt", [writes("d.txt")]);
+    assert_eq!(rig.forced().len(), 2);
+
+    rig.judges(ADMITS, "problem");
+    assert_eq!(rig.turn("make e.txt", [says("I cannot.")]).answer, "I cannot.");
+    rig.judges(ADMITS, "result");
+    rig.judges(NEEDS, "words");
+    assert_eq!(rig.turn("what is e.txt?", []).answer, "Done.");
+}
+
+#[test]
+fn a_file_that_a_tool_or_a_command_has_broken_is_told_to_the_model_and_if_it_stays_so_to_the_user() {
+    let mut rig = Rig::new(&[("a.json", "{\"n\": 1}"), ("loose.json", "// a comment\n{}")]);
+    let edit =
+        |path: &str, old: &str, new: &str| calls(&[("edit_file", json!({ "path": path, "old": old, "new": new }))]);
+    let turn =
+        rig.turn("go", [edit("a.json", "1}", "2"), edit("a.json", "2", "2}"), edit("loose.json", "a comment", "b")]);
+    assert_has(&rig.last_read(1), "a.json is broken now");
+    assert!(turn.answer == "Done." && !rig.last_read(2).contains("broken") && !rig.last_read(3).contains("broken"));
+    let turn = rig.turn("go", [calls(&[("terminal", json!({ "command": "echo plot > plot.png" }))])]);
+    assert_eq!(rig.forced(), [false, false, true, true]);
+    assert_has(&turn.answer, "plot.png is broken: it is no real .png file");
+}
+
+#[test]
+fn a_figure_that_no_source_has_is_handed_back_in_an_answer_and_remarked_on_in_a_file() {
+    let mut rig = Rig::new(&[("a.csv", "n\n12\n30\n")]);
+    let sums = calls(&[("sql", json!({ "query": "SELECT SUM(n) FROM a" }))]);
+    assert_eq!(rig.turn("add up a.csv", [says("It is 43."), sums, says("It is 42.")]).answer, "It is 42.");
+    assert_has(&rig.last_read(1), "No source has 43. Work it out with sql.");
+    let write = calls(&[("write_file", json!({ "path": "r.md", "content": "The mean is 25." }))]);
+    let turn = rig.turn("report on a.csv", [write, says("The top is 77."), says("The top is 77.")]);
+    assert_has(&rig.last_read(1), "No source has 25");
+    assert_has(&turn.answer, "Check this: no source has 77.");
+    rig.new_session();
+    assert_eq!(rig.turn("when did the war end?", [says("In 1945.")]).answer, "In 1945.");
+}
+
+#[test]
+fn a_call_in_prose_an_example_s_data_and_an_unowned_failure_are_each_handed_back_unless_turned_off() {
+    let fails = || calls(&[("terminal", json!({ "command": "false" }))]);
+    for (name, replies, advice) in [
+        ("call_as_prose", vec![says("I will use move_file(\"a\", \"b\").")], "does not call it"),
+        ("borrowed", vec![says("It is about Quorra.")], "came from an example"),
+        ("false_success", vec![fails(), says("It works.")], "That call failed"),
+    ] {
+        let mut rig = Rig::new(&[]);
+        rig.judges(ADMITS, "result");
+        rig.turn("go", replies.clone());
+        assert_has(&rig.last_read(replies.len()), advice);
+        rig.new_session();
+        rig.agent.settings.budget.without = vec![name.into()];
+        rig.turn("go", replies.clone());
+        assert_eq!(rig.forced().len(), replies.len(), "{name}");
+    }
+}
+
+#[test]
+fn a_repeated_call_is_remarked_on_and_the_next_is_sampled() {
+    let mut rig = Rig::new(&[("a.txt", "x")]);
+    rig.turn("go", [reads("a.txt"), reads("a.txt")]);
+    assert_eq!(
+        [1, 2].map(|at| (rig.last_read(at).contains("this very call"), rig.seen(at).temperature.is_some())),
+        [(false, false), (true, true)]
+    );
+}
+
+#[test]
+fn a_count_that_was_made_in_the_head_is_dropped_for_one_by_a_tool() {
+    let mut rig = Rig::new(&[("a.csv", "n\n1\n2\n")]);
+    rig.judges(NEEDS, "count");
+    rig.judges(ADMITS, "result");
+    let counts = calls(&[("sql", json!({ "query": "SELECT COUNT(*) FROM a" }))]);
+    assert_eq!(rig.turn("a.csv 有几行？", [says("3 行。"), counts, says("2 行。")]).answer, "2 行。");
+    assert!(rig.forced() == [false, true, false] && rig.session.messages.iter().all(|own| own.content != "3 行。"));
+    assert!(rig.last_read(1).contains("sql") && rig.seen(0).offer.copies);
+}

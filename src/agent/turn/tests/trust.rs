@@ -1,0 +1,159 @@
+use super::*;
+use crate::base::config::ApprovalMode;
+
+fn runs(command: &str) -> Reply {
+    calls(&[("terminal", json!({ "command": command }))])
+}
+
+impl Rig {
+    fn in_mode(files: &[(&str, &str)], mode: ApprovalMode) -> Self {
+        let rig = Self::new(files);
+        rig.folder.configure(|config| config.approvals.mode = mode);
+        rig
+    }
+
+    fn outcome(&mut self, command: &str) -> Outcome {
+        self.turn("go", [runs(command)]).steps[0].outcome
+    }
+
+    fn allow(&mut self, id: &str, replies: impl IntoIterator<Item = Reply>) -> Turn {
+        self.script.borrow_mut().replies = replies.into_iter().collect();
+        let ask = Ask { allowed: Some(self.agent.store.held_action(id).unwrap()), ..Ask::default() };
+        self.agent.turn(&mut self.session, &ask, &mut self.person)
+    }
+}
+
+#[test]
+fn each_mode_asks_for_its_own_levels() {
+    use ApprovalMode::*;
+    for (mode, asked, deleted) in [(Interactive, 2, true), (Hybrid, 1, true), (Auto, 0, false), (Off, 0, true)] {
+        let mut rig = Rig::in_mode(&[("a.csv", "1")], mode);
+        rig.turn("go", [runs("ls"), runs("touch b"), runs("rm *.csv")]);
+        assert_eq!((rig.person.asked.len(), !rig.folder.path("a.csv").exists()), (asked, deleted), "{mode:?}");
+        let log = rig.agent.store.audited(9).unwrap();
+        assert_eq!(log.iter().map(|entry| entry.risk).collect::<Vec<_>>(), [Risk::Low, Risk::Medium, Risk::High]);
+        assert_eq!((log[2].reason.as_str(), log[2].decided_by == "user"), ("deletes a.csv", asked > 0));
+    }
+}
+
+#[test]
+fn the_model_s_opinion_only_raises_a_level() {
+    let mut rig = Rig::in_mode(&[("a", "1")], ApprovalMode::Auto);
+    for (command, risk) in [("ls", "high"), ("rm a", "low")] {
+        assert_eq!(
+            rig.turn("go", [calls(&[("terminal", json!({ "command": command, "risk": risk }))])]).stop,
+            Stop::Held
+        );
+    }
+}
+
+#[test]
+fn an_allowed_action_carries_its_task_on_once() {
+    let mut rig = Rig::in_mode(&[("old.log", "x"), ("list.txt", "figs\n")], ApprovalMode::Auto);
+    let turn = rig
+        .turn("delete old.log, then add oats to list.txt", [calls(&[("delete_file", json!({ "path": "old.log" }))])]);
+    let id = turn.held.unwrap();
+    assert!(turn.answer.contains(&format!("approvals allow {id}")) && rig.folder.path("old.log").exists());
+    let turn = rig.allow(&id, [calls(&[("add_line", json!({ "path": "list.txt", "text": "oats" }))])]);
+    assert_eq!(turn.steps[1].call.name, "add_line");
+    assert!(
+        turn.stop == Stop::Done && !rig.folder.path("old.log").exists() && rig.agent.store.held().unwrap().is_empty()
+    );
+    rig.agent.checkpoints.undo(&Default::default()).unwrap();
+    assert_eq!([rig.folder.read("old.log"), rig.folder.read("list.txt")], ["x", "figs\n"]);
+}
+
+#[test]
+fn a_held_wildcard_that_now_means_more_is_held_again() {
+    let mut rig = Rig::in_mode(&[("a.tmp", "x")], ApprovalMode::Auto);
+    let id = rig.turn("tidy", [runs("rm *.tmp")]).held.unwrap();
+    rig.folder.write("thesis.tmp", "x");
+    assert_has(&rig.allow(&id, []).answer, "deletes a.tmp, thesis.tmp");
+    assert!(rig.folder.path("a.tmp").exists());
+}
+
+#[test]
+fn a_lasting_consent_lasts_as_long_as_it_says_and_never_covers_a_secret() {
+    for (consent, asked) in [(Consent::Session, 2), (Consent::Always, 1)] {
+        let mut rig = Rig::new(&[]);
+        rig.person.agrees = Some(consent);
+        for name in ["a.tmp", "b.tmp", "new session", "c.tmp"] {
+            rig.folder.write(name, "x");
+            if name.ends_with(".tmp") { assert_eq!(rig.outcome("rm *.tmp"), Outcome::Ok) } else { rig.new_session() }
+        }
+        assert_eq!(rig.person.asked.len(), asked);
+        rig.person.agrees = None;
+        for (name, text) in [("backup.env.tmp", "x"), ("d.tmp", "DB_PASSWORD=tiger123")] {
+            rig.folder.write(name, text);
+            assert_eq!(rig.outcome("rm *.tmp"), Outcome::Held, "{name}");
+            std::fs::remove_file(rig.folder.path(name)).unwrap();
+        }
+    }
+}
+
+#[test]
+fn a_rule_is_proposed_and_counts_for_nothing_until_accepted() {
+    let mut rig = Rig::new(&[("a.log", "x"), ("b.log", "x"), ("c.log", "x"), ("d.log", "x")]);
+    ["a", "b", "c", "d"].iter().for_each(|name| assert_eq!(rig.outcome(&format!("rm {name}.log")), Outcome::Ok));
+    assert_has(&rig.person.notices.concat(), "would allow delete *.log in");
+    assert_eq!(rig.person.asked.len(), 4);
+}
+
+#[test]
+fn no_tool_reaches_hestia_s_own_settings_in_any_mode() {
+    let mut rig = Rig::in_mode(
+        &[("x.py", "open('../home/config.toml', 'w')"), ("y.py", "print(open('../home/state.db', 'rb').read(9))")],
+        ApprovalMode::Off,
+    );
+    for command in [
+        "echo x >> ../home/rules.toml",
+        "cat ../home/state.db",
+        "hestia config set approvals.mode off",
+        "rm -r ../home",
+    ] {
+        assert_eq!(rig.outcome(command), Outcome::Blocked, "{command}");
+    }
+    for command in ["python3 x.py", "python3 y.py"] {
+        assert_has(&rig.turn("go", [runs(command)]).steps[0].result, "Permission denied");
+    }
+}
+
+#[test]
+fn an_approval_widens_the_sandbox_for_that_action_alone() {
+    let mut rig = Rig::new(&[("x.py", "open('../out.txt', 'w')")]);
+    let outside = rig.folder.root.path().join("out.txt");
+    assert_eq!([rig.outcome("echo a > ../out.txt"), rig.outcome("python3 x.py")], [Outcome::Ok, Outcome::Error]);
+    assert_eq!(std::fs::read_to_string(&outside).unwrap(), "a\n");
+    rig.agent.checkpoints.undo(&Default::default()).unwrap();
+    assert!(!outside.exists());
+}
+
+#[test]
+fn a_secret_file_is_read_only_with_consent() {
+    for agrees in [None, Some(Consent::Once)] {
+        let mut rig = Rig::new(&[(".env", "PIN=sesame42\n"), ("tls.key", "sesame42\n")]);
+        rig.person.agrees = agrees;
+        let search = calls(&[("search_files", json!({ "pattern": "same" }))]);
+        let first = Some(search).filter(|_| agrees.is_none());
+        let turn = rig.turn(
+            "what is the PIN in .env?",
+            first.into_iter().chain([calls(&[("read_file", json!({ "path": ".env" }))])]),
+        );
+        let seen = rig.session.messages.iter().any(|message| message.for_model().contains("sesame42"));
+        assert_eq!((seen, turn.stop == Stop::Held), (agrees.is_some(), agrees.is_none()));
+    }
+}
+
+#[test]
+fn what_a_script_deletes_comes_back_and_what_is_too_big_for_that_is_asked_for() {
+    let mut rig = Rig::in_mode(
+        &[("x.py", "import os\ngetattr(os, 'rem' + 'ove')('build/a')"), ("build/a", "1"), (".gitignore", "build")],
+        ApprovalMode::Auto,
+    );
+    assert!(rig.outcome("python3 x.py") == Outcome::Ok && !rig.folder.path("build/a").exists());
+    rig.agent.checkpoints.undo(&Default::default()).unwrap();
+    assert_eq!(rig.folder.read("build/a"), "1");
+    rig.folder.write("build/big", vec![0; 1_100_000]);
+    assert_has(&rig.turn("go", [runs("python3 x.py")]).answer, "cannot be undone, because the files come to over 1 MB");
+    assert_eq!([rig.outcome("mkdir drafts"), rig.outcome("echo 1 >> build/big")], [Outcome::Ok, Outcome::Held]);
+}

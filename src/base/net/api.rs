@@ -1,0 +1,68 @@
+//! Many requests to one service, over connections that are kept.
+
+use std::io::Read;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use reqwest::blocking::Client;
+use reqwest::redirect::Policy;
+use serde_json::Value;
+
+use super::Net;
+use crate::base::text;
+
+/// Longer than any service holds a poll open.
+const SILENCE: Duration = Duration::from_secs(50);
+const MAX_BYTES: u64 = 50_000_000;
+
+pub struct Api {
+    pub net: Net,
+    /// Without a final slash.
+    pub base: String,
+    client: Client,
+}
+
+pub struct Answer {
+    pub status: u16,
+    /// The Retry-After header, or its like, in seconds.
+    pub wait: Option<f64>,
+    pub bytes: Vec<u8>,
+}
+
+impl Answer {
+    /// Null if it is not JSON.
+    pub fn json(&self) -> Value {
+        serde_json::from_slice(&self.bytes).unwrap_or_default()
+    }
+}
+
+impl Net {
+    pub fn api(&self, base: &str) -> Result<Api> {
+        // The HTTP client drops the Authorization header where a redirect leaves the host, but a token may be in the path.
+        let client = self.client(&self.check(base)?, SILENCE, Policy::none()).build()?;
+        Ok(Api { net: self.clone(), base: base.trim_end_matches('/').to_owned(), client })
+    }
+}
+
+impl Api {
+    /// `target` is a path from the base, or a whole address. No error quotes it, since it may hold a token.
+    pub fn call(&self, method: &str, target: &str, headers: &[(&str, String)], body: Option<&Value>) -> Result<Answer> {
+        let url = if target.starts_with('/') { format!("{}{target}", self.base) } else { target.to_owned() };
+        let url = self
+            .net
+            .check(url.parse::<url::Url>().context("the service gave an address that is not valid")?.as_str())?;
+        let host = url.host_str().unwrap_or_default().to_owned();
+        let request = self.client.request(method.parse()?, url);
+        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, value));
+        let sent = body.into_iter().fold(request, |request, body| request.json(body)).send();
+        let response = sent.map_err(|error| {
+            anyhow!("cannot reach {host}: {}", anyhow::Error::from(error.without_url()).root_cause())
+        })?;
+        let seconds = |name: &str| response.headers().get(name)?.to_str().ok()?.parse().ok();
+        let (status, wait) = (response.status().as_u16(), seconds("retry-after").or(seconds("x-ogw-ratelimit-reset")));
+        let mut bytes = Vec::new();
+        response.take(MAX_BYTES + 1).read_to_end(&mut bytes).map_err(|_| anyhow!("the answer of {host} broke off"))?;
+        ensure!(bytes.len() as u64 <= MAX_BYTES, "it is over {}", text::size(MAX_BYTES));
+        Ok(Answer { status, wait, bytes })
+    }
+}

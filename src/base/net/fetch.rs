@@ -1,0 +1,139 @@
+//! Fetching a page from an address that may have been chosen by the model.
+
+use std::io::Read;
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use reqwest::redirect::Policy;
+use url::Url;
+
+use super::{MAX_REDIRECTS, Net};
+use crate::base::protocol::Cancel;
+use crate::base::text;
+
+const MAX_BYTES: u64 = 100_000_000;
+const SILENCE: Duration = Duration::from_secs(30);
+const LONGEST: Duration = Duration::from_secs(600);
+
+pub struct Page {
+    /// Where it was found in the end.
+    pub url: Url,
+    pub content_type: String,
+    pub bytes: Vec<u8>,
+}
+
+/// The host and port of an address, which may lack its scheme.
+pub fn authority(address: &str) -> Option<String> {
+    let url =
+        Url::parse(&if address.contains("://") { address.to_owned() } else { format!("http://{address}") }).ok()?;
+    Some(format!("{}:{}", url.host_str()?, url.port_or_known_default()?))
+}
+
+fn is_public(address: IpAddr) -> bool {
+    match address.to_canonical() {
+        IpAddr::V4(v4) => {
+            let is_reserved = matches!(
+                v4.octets(),
+                [0, ..] | [100, 64..128, ..] | [192, 0, 0, _] | [198, 18..20, ..] | [224..=255, ..]
+            );
+            !(v4.is_private() || v4.is_loopback() || v4.is_link_local() || is_reserved)
+        }
+        // Global unicast, but for the ranges that carry an IPv4 address.
+        IpAddr::V6(v6) => {
+            matches!(v6.segments(), [0x2000..0x4000, ..]) && !matches!(v6.segments(), [0x2002, ..] | [0x2001, 0, ..])
+        }
+    }
+}
+
+impl Net {
+    /// No hop may be loopback or private, unless `named` has its host and port or the settings list its host.
+    pub fn fetch(&self, address: &str, named: &[String], cancel: &Cancel) -> Result<Page> {
+        let mut url = self.check(address)?;
+        for _ in 0..=MAX_REDIRECTS {
+            ensure!(
+                ["http", "https"].contains(&url.scheme()),
+                "only http and https addresses can be fetched, not {url}"
+            );
+            let host = url.host_str().unwrap_or_default().to_owned();
+            let mut client = self.client(&url, SILENCE, Policy::none());
+            if !self.0.lists(&host) && !authority(url.as_str()).is_some_and(|own| named.contains(&own)) {
+                // Behind a proxy a name may not resolve here. With no address to connect to, only the proxy can serve it.
+                let addresses = url.socket_addrs(|| None).unwrap_or_default();
+                ensure!(
+                    addresses.iter().all(|address| is_public(address.ip())) && !super::is_loopback(&url),
+                    "{host} is a loopback or private address, which the user has not allowed; they can add it to network.allowed_hosts"
+                );
+                // The name is not looked up again, so it cannot change its mind.
+                client = client.resolve_to_addrs(&host, &addresses);
+            }
+            let sent = client.build()?.get(url.clone()).send();
+            let response = sent
+                .map_err(|error| anyhow::anyhow!("cannot reach {host}: {}", anyhow::Error::from(error).root_cause()))?;
+            let header =
+                |name: &str| response.headers().get(name).and_then(|value| value.to_str().ok()).map(String::from);
+            if let Some(next) = header("location").filter(|_| response.status().is_redirection()) {
+                url = self.check(url.join(&next).context("it redirects to no valid address")?.as_str())?;
+                continue;
+            }
+            ensure!(response.status().is_success(), "{url} answered HTTP {}", response.status());
+            let (content_type, mut bytes, began) =
+                (header("content-type").unwrap_or_default().to_lowercase(), Vec::new(), Instant::now());
+            let is_over = response.content_length().is_some_and(|length| length > MAX_BYTES);
+            let (mut body, mut buffer) = (response, [0; 32 * 1024]);
+            while let length @ 1.. = body.read(&mut buffer).with_context(|| format!("{url} broke off"))? {
+                bytes.extend(&buffer[..length]);
+                ensure!(!is_over && bytes.len() as u64 <= MAX_BYTES, "{url} is over {}", text::size(MAX_BYTES));
+                ensure!(!cancel.is_set() && began.elapsed() < LONGEST, "fetching {url} was stopped");
+            }
+            return Ok(Page { url, content_type, bytes });
+        }
+        bail!("{address} redirects more than {MAX_REDIRECTS} times")
+    }
+}
+
+impl Page {
+    /// The ending that a file of it should have.
+    pub fn extension(&self) -> String {
+        let kinds = [
+            ("pdf", "pdf"),
+            ("html", "html"),
+            ("wordprocessingml", "docx"),
+            ("presentationml", "pptx"),
+            ("spreadsheetml", "xlsx"),
+            ("epub", "epub"),
+            ("csv", "csv"),
+            ("markdown", "md"),
+        ];
+        let own = self
+            .url
+            .path()
+            .rsplit_once('.')
+            .map(|cut| cut.1)
+            .filter(|end| end.len() < 6 && end.chars().all(char::is_alphabetic));
+        let by_type = kinds.iter().find(|(part, _)| self.content_type.contains(part)).map(|(_, end)| *end);
+        self.bytes.starts_with(b"%PDF-").then_some("pdf").or(by_type).or(own).unwrap_or("txt").to_owned()
+    }
+}
+
+#[test]
+fn only_global_addresses_are_public() {
+    let public = |address: &str| is_public(address.parse().unwrap());
+    assert!(["203.0.113.9", "2001:db8::1"].into_iter().all(public));
+    assert!(
+        ![
+            "127.0.0.2",
+            "10.1.1.1",
+            "172.20.0.1",
+            "169.254.1.1",
+            "100.100.0.1",
+            "0.0.0.0",
+            "::1",
+            "::ffff:10.0.0.1",
+            "fd00::1",
+            "fe80::1"
+        ]
+        .into_iter()
+        .any(public)
+    );
+}

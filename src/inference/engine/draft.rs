@@ -1,0 +1,90 @@
+//! Guesses at a reply's next tokens. They are checked in one batch, and kept only as far as sampling agrees with them.
+
+use anyhow::{Result, ensure};
+use llama_cpp_2::model::LlamaModel;
+use llama_cpp_2::token::LlamaToken;
+
+use super::pool::Pool;
+use super::tokenizer::{Tokenizer, shared_length};
+use crate::base::config::Launch;
+
+const SHORTEST_MATCH: usize = 2;
+const LONGEST_MATCH: usize = 64;
+const MOST_DOUBT: usize = 6;
+/// A draft model goes on while it is this sure, for this many tokens.
+const SURE: f32 = 0.6;
+const MOST_FROM_MODEL: usize = 7;
+
+/// Grows as drafts miss, and shrinks as they hold.
+#[derive(Clone, Copy, Default)]
+pub struct Doubt(usize);
+
+impl Doubt {
+    pub fn learn(&mut self, drafted: usize, kept: usize) {
+        if 2 * kept < drafted {
+            self.0 = (self.0 + 1).min(MOST_DOUBT);
+        } else if drafted > 0 {
+            self.0 /= 2;
+        }
+    }
+}
+
+/// What came after the last tokens when they were seen before. A match is taken to go on for as long as it has lasted.
+pub fn look_up(tokens: &[LlamaToken], doubt: Doubt) -> &[LlamaToken] {
+    let matched = |end: usize| {
+        tokens[..end].iter().rev().zip(tokens.iter().rev()).take(LONGEST_MATCH).take_while(|(a, b)| a == b).count()
+    };
+    match (1..tokens.len()).map(|end| (matched(end), end)).max() {
+        Some((length, end)) if length >= SHORTEST_MATCH + doubt.0 => {
+            &tokens[end..tokens.len().min(end + length - doubt.0)]
+        }
+        _ => &[],
+    }
+}
+
+/// A small model with the same vocabulary.
+pub struct DraftModel<'m> {
+    pool: Pool<'m>,
+    /// The tokens that both models have.
+    vocabulary: usize,
+}
+
+impl<'m> DraftModel<'m> {
+    pub fn new(model: &'m LlamaModel, launch: &Launch, main: &Tokenizer) -> Result<Self> {
+        let (own, vocabulary) = (model.vocab(), model.n_vocab().min(main.model.n_vocab()) as usize);
+        let is_same = |token| own.is_control(token) || own.token_to_piece(token, true, None) == main.piece(token);
+        ensure!(
+            own.tokens().take(vocabulary).all(is_same),
+            "{} has another vocabulary than the model, so it cannot draft for it. \
+             Set engine.draft_model to a smaller model of the same family.",
+            launch.path.display()
+        );
+        let pool = Pool::new(model, launch, launch.context, 1)?;
+        ensure!(pool.can_take_back(), "A recurrent or hybrid model cannot draft. Change engine.draft_model.");
+        Ok(Self { pool, vocabulary })
+    }
+
+    pub fn draft(&mut self, tokens: &[LlamaToken], doubt: Doubt) -> Result<Vec<LlamaToken>> {
+        let most = MOST_FROM_MODEL - doubt.0;
+        let is_known = |token: &LlamaToken| (token.0 as usize) < self.vocabulary;
+        if tokens.len() + most > self.pool.window || !tokens.iter().all(is_known) {
+            return Ok(Vec::new());
+        }
+        self.pool.rewind(0, shared_length(self.pool.tokens(0), tokens).min(tokens.len() - 1));
+        let (mut unread, mut draft) = (tokens[self.pool.tokens(0).len()..].to_vec(), Vec::new());
+        // It catches up on a long prompt over several steps, so that Ctrl-C is not kept waiting.
+        if unread.len() > 4 * self.pool.batch {
+            return self.pool.read(0, &unread[..4 * self.pool.batch]).map(|_| draft);
+        }
+        while draft.len() < most {
+            let logits = &self.pool.read(0, &unread)?[..self.vocabulary];
+            let Some((best, top)) = logits.iter().enumerate().max_by(|a, b| a.1.total_cmp(b.1)) else { break };
+            if logits.iter().map(|logit| (logit - top).exp()).sum::<f32>().recip() < SURE {
+                break;
+            }
+            unread = vec![LlamaToken(best as i32)];
+            draft.extend(&unread);
+        }
+        Ok(draft)
+    }
+}

@@ -1,0 +1,43 @@
+//! Model files: the catalogue, downloads, import, quantization and the memory plan.
+
+mod catalogue;
+mod companions;
+mod embedders;
+mod external_stores;
+pub mod gguf;
+mod hub;
+mod hub_cache;
+mod import;
+mod machine;
+mod model_store;
+mod offload;
+mod plan;
+mod pull;
+mod quantize;
+mod shape;
+#[cfg(test)]
+mod tests;
+
+pub use catalogue::{Catalogue, Entry};
+pub use embedders::EmbedderEntry;
+pub use external_stores::ExternalStores;
+pub use hub::Hub;
+pub use import::import;
+pub use machine::{Machine, free_space};
+pub use model_store::{Installed, ModelStore, quant_of};
+pub use plan::Plan;
+pub use quantize::{bits_per_weight, is_unquantized, quantize};
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+/// A file beside `path` that takes its name only once it is whole.
+fn draft_of(path: &Path) -> Result<tempfile::NamedTempFile> {
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let mut draft = tempfile::Builder::new();
+    #[cfg(unix)]
+    draft.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644));
+    let made = std::fs::create_dir_all(folder).and_then(|()| draft.suffix(".draft").tempfile_in(folder));
+    made.with_context(|| format!("Cannot write in {}", folder.display()))
+}

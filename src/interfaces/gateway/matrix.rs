@@ -1,0 +1,194 @@
+//! Matrix's client-server API, in rooms that are not encrypted.
+
+use std::sync::OnceLock;
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use super::intake::Mailbox;
+use super::platform::{Platform, Trouble, checked, id, items, segment};
+use super::text::{Style, escaped, spans};
+use crate::base::net::{Answer, Api};
+use crate::base::store::{Attachment, Incoming, Seat};
+use crate::base::text::{head, random_id};
+
+/// An event may have 65,536 bytes, with its signatures and, if it is an edit, the start of its text once more.
+const LONGEST: usize = 58_000;
+const KINDS: [&str; 2] = ["m.room.message", "m.room.encrypted"];
+
+pub struct Matrix {
+    api: Api,
+    token: String,
+    me: OnceLock<String>,
+}
+
+/// With an empty `m.mentions`, no name in the text notifies anybody.
+fn content(markdown: &str) -> Value {
+    let span = |(style, text): (Style, String)| match (style, escaped(&text)) {
+        (Style::Plain, text) => text.replace('\n', "<br>"),
+        (Style::Bold, text) => format!("<b>{text}</b>"),
+        (Style::Code, text) => format!("<code>{text}</code>"),
+        (Style::Block, text) => format!("<pre><code>{text}</code></pre>"),
+    };
+    let html: String = spans(markdown).into_iter().map(span).collect();
+    let body = markdown.replace("@room", "@\u{2060}room");
+    json!({ "msgtype": "m.text", "body": body, "format": "org.matrix.custom.html", "formatted_body": html, "m.mentions": {} })
+}
+
+impl Matrix {
+    pub fn new(api: Api, token: String) -> Self {
+        Self { api, token, me: OnceLock::new() }
+    }
+
+    fn request(&self, method: &str, path: &str, body: Option<Value>) -> Result<Answer> {
+        let headers = [("Authorization", format!("Bearer {}", self.token))];
+        let answer = self.api.call(method, &format!("/_matrix/client{path}"), &headers, body.as_ref())?;
+        let said = if answer.status < 300 { Value::Null } else { answer.json() };
+        checked(answer, &said["error"], said["retry_after_ms"].as_f64().map(|time| time / 1000.0))
+    }
+
+    fn in_room(&self, method: &str, room: &str, path: &str, body: Option<Value>) -> Result<Value> {
+        Ok(self.request(method, &format!("/v3/rooms/{}/{path}", segment(room)), body)?.json())
+    }
+
+    /// Joins a room for somebody who is allowed, or for a stranger who asks for a direct chat and so may get a pairing code.
+    fn consider(&self, room: &str, invitation: &Value, mailbox: &Mailbox) -> Result<()> {
+        let me = self.identify()?;
+        let mut events = items(&invitation["invite_state"]["events"]);
+        let invite =
+            events.find(|event| event["type"] == "m.room.member" && event["state_key"] == me).unwrap_or(&Value::Null);
+        let seat = Seat {
+            platform: "matrix".into(),
+            chat: room.into(),
+            sender: id(&invite["sender"]),
+            direct: invite["content"]["is_direct"] == true,
+        };
+        self.in_room("POST", room, if mailbox.would_hear(&seat)? { "join" } else { "leave" }, Some(json!({}))).map(drop)
+    }
+
+    fn read(&self, room: &str, timeline: &Value, since: &str, mailbox: &Mailbox) -> Result<()> {
+        let mut events: Vec<_> = items(&timeline["events"]).cloned().collect();
+        // What did not fit the answer is fetched, back to where the last one ended.
+        let mut from = timeline["prev_batch"].as_str().filter(|_| timeline["limited"] == true).map(String::from);
+        while let Some(start) = from.take() {
+            let page = self.in_room(
+                "GET",
+                room,
+                &format!("messages?dir=b&limit=100&from={}&to={}", segment(&start), segment(since)),
+                None,
+            )?;
+            from = page["end"].as_str().filter(|_| items(&page["chunk"]).next().is_some()).map(String::from);
+            events.splice(..0, items(&page["chunk"]).cloned().collect::<Vec<_>>().into_iter().rev());
+        }
+        let me = self.identify()?;
+        events.retain(|event| {
+            let (content, kind) = (&event["content"], id(&event["type"]));
+            KINDS.contains(&kind.as_str())
+                && event["sender"] != me
+                && content["msgtype"] != "m.notice"
+                && content["m.relates_to"]["rel_type"] != "m.replace"
+        });
+        if events.is_empty() {
+            return Ok(());
+        }
+        let members = self.in_room("GET", room, "members?not_membership=leave", None)?;
+        let direct = items(&members["chunk"]).count() <= 2;
+        for event in events {
+            let (content, kind) = (&event["content"], id(&event["content"]["msgtype"]));
+            let body = id(&content["body"]);
+            if !direct && !items(&content["m.mentions"]["user_ids"]).any(|user| *user == me) && !body.contains(&me) {
+                continue;
+            }
+            let name = id(content.get("filename").unwrap_or(&content["body"]));
+            let (text, file) = match kind.as_str() {
+                _ if event["type"] == KINDS[1] => {
+                    (String::new(), Some(("an encrypted room, so make one without encryption".into(), String::new())))
+                }
+                "m.text" | "m.emote" | "" => (body.replace(&me, "").trim_start_matches([':', ' ']).to_owned(), None),
+                kind => (
+                    if body == name { String::new() } else { body },
+                    Some((name, if kind == "m.file" { id(&content["url"]) } else { String::new() })),
+                ),
+            };
+            mailbox.receive(Incoming {
+                remote: id(&event["event_id"]),
+                seat: Seat { platform: "matrix".into(), chat: room.into(), sender: id(&event["sender"]), direct },
+                files: file.map(|(name, source)| Attachment { name, source }).into_iter().collect(),
+                text,
+                ..Incoming::default()
+            })?;
+        }
+        Ok(())
+    }
+}
+
+impl Platform for Matrix {
+    fn identify(&self) -> Result<String> {
+        let ask = || self.request("GET", "/v3/account/whoami", None).map(|answer| id(&answer.json()["user_id"]));
+        let me = self.me.get().cloned().map_or_else(ask, Ok)?;
+        Ok(self.me.get_or_init(|| me).clone())
+    }
+
+    fn listen(&self, mailbox: &Mailbox) -> Result<()> {
+        let (me, none) = (self.identify()?, json!({ "types": [] }));
+        let room = json!({ "timeline": { "types": KINDS, "limit": 50 }, "state": none, "ephemeral": none, "account_data": none });
+        let (filter, mut wait) =
+            (segment(&json!({ "room": room, "presence": none, "account_data": none }).to_string()), 0);
+        loop {
+            let since = mailbox.cursor(&me)?;
+            let from = since.as_ref().map(|since| format!("&since={}", segment(since))).unwrap_or_default();
+            let news = self.request("GET", &format!("/v3/sync?timeout={wait}&filter={filter}{from}"), None)?.json();
+            let rooms = |kind: &str| news["rooms"][kind].as_object().into_iter().flatten();
+            let invited = rooms("invite").map(|(room, invitation)| self.consider(room, invitation, mailbox));
+            // What was said before the very first start is history, and is not answered.
+            let said = rooms("join")
+                .filter_map(|(room, all)| Some(self.read(room, &all["timeline"], since.as_ref()?, mailbox)));
+            for error in invited.chain(said).filter_map(Result::err) {
+                // One room that it has been put out of must not stop the others.
+                let Some(Trouble::Rejected(cause)) = error.downcast_ref() else { return Err(error) };
+                tracing::warn!("matrix: a room is passed over: {cause}");
+            }
+            mailbox.set_cursor(
+                &me,
+                news["next_batch"].as_str().context("its answer is not a homeserver's. Check api_url")?,
+            )?;
+            mailbox.connected(None);
+            wait = 25_000;
+        }
+    }
+
+    fn fits(&self, text: &str) -> bool {
+        content(text).to_string().len() <= LONGEST
+    }
+
+    fn send(&self, chat: &str, text: &str, key: &str) -> Result<String> {
+        Ok(id(&self.in_room("PUT", chat, &format!("send/m.room.message/{key}"), Some(content(text)))?["event_id"]))
+    }
+
+    fn edit(&self, chat: &str, message: &str, text: &str) -> Result<()> {
+        let new = content(text);
+        let body = json!({
+            "msgtype": "m.text", "body": format!("* {}", head(&id(&new["body"]), 500)), "m.mentions": {},
+            "m.new_content": new, "m.relates_to": { "rel_type": "m.replace", "event_id": message },
+        });
+        self.in_room("PUT", chat, &format!("send/m.room.message/{}", random_id(16)), Some(body)).map(drop)
+    }
+
+    fn download(&self, source: &str) -> Result<Vec<u8>> {
+        let place = source.strip_prefix("mxc://").and_then(|rest| rest.split_once('/'));
+        let (server, name) = place
+            .filter(|(server, name)| !server.starts_with('.') && !name.starts_with('.'))
+            .context("its address is not valid")?;
+        Ok(self.request("GET", &format!("/v1/media/download/{}/{}", segment(server), segment(name)), None)?.bytes)
+    }
+
+    fn typing(&self, chat: &str, is_on: bool) -> Result<()> {
+        self.in_room(
+            "PUT",
+            chat,
+            &format!("typing/{}", segment(&self.identify()?)),
+            Some(json!({ "typing": is_on, "timeout": 8000 })),
+        )
+        .map(drop)
+    }
+}

@@ -1,0 +1,108 @@
+//! What each chat platform has to provide. All else is written once.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use serde_json::Value;
+
+use super::intake::Mailbox;
+use super::{discord, feishu, matrix, slack, telegram, webhook};
+use crate::base::config::{self, KeySource};
+use crate::base::net::{Answer, Api, Net};
+use crate::base::text::one_line;
+
+pub trait Platform: Send + Sync {
+    /// Checks the token, and gives the bot's name.
+    fn identify(&self) -> Result<String>;
+    /// Hands messages over until the connection ends. The platform is told that one has come only after that has succeeded.
+    fn listen(&self, mailbox: &Mailbox) -> Result<()>;
+    /// Whether a text in Markdown fits one message.
+    fn fits(&self, text: &str) -> bool;
+    /// Gives the message's id. A platform that can drops a second message with the same `key`.
+    fn send(&self, chat: &str, text: &str, key: &str) -> Result<String>;
+    fn edit(&self, chat: &str, message: &str, text: &str) -> Result<()>;
+    fn download(&self, source: &str) -> Result<Vec<u8>>;
+    /// Shows for a few seconds that an answer is being written, where a bot can.
+    fn typing(&self, _chat: &str, _is_on: bool) -> Result<()> {
+        Ok(())
+    }
+    fn can_edit(&self) -> bool {
+        true
+    }
+}
+
+/// Any other error is taken to pass.
+#[derive(Debug, thiserror::Error)]
+pub enum Trouble {
+    #[error("it is rate-limited for {:.0} s", .0.as_secs_f64())]
+    Wait(Duration),
+    #[error("this token is in use twice ({0}). Stop the other program, or give this one a bot of its own")]
+    Taken(String),
+    #[error("the token is refused ({0}). Check it with `hestia gateway setup`")]
+    Denied(String),
+    /// Trying again will not help.
+    #[error("it is refused ({0})")]
+    Rejected(String),
+}
+
+impl Trouble {
+    pub fn wait(seconds: Option<f64>) -> Self {
+        Self::Wait(Duration::try_from_secs_f64(seconds.unwrap_or(5.0).clamp(0.0, 86_400.0)).unwrap_or_default())
+    }
+}
+
+/// The answer, if its status is good. `reason` and `wait` are what its body says.
+pub fn checked(answer: Answer, reason: &Value, wait: Option<f64>) -> Result<Answer> {
+    let cause = one_line(&format!("HTTP {} {}", answer.status, reason.as_str().unwrap_or_default()), 200);
+    match answer.status {
+        200..300 => Ok(answer),
+        429 => bail!(Trouble::wait(wait.or(answer.wait))),
+        401 => bail!(Trouble::Denied(cause)),
+        300..=407 | 409..=499 => bail!(Trouble::Rejected(cause)),
+        _ => bail!("it answered {cause}"),
+    }
+}
+
+/// A text or a number, as a text.
+pub fn id(value: &Value) -> String {
+    value.as_str().map(String::from).or(value.as_number().map(ToString::to_string)).unwrap_or_default()
+}
+
+pub fn items(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
+/// A text as one segment of a path.
+pub fn segment(text: &str) -> String {
+    url::form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>().replace('+', "%20")
+}
+
+pub fn secret(name: &str, key: &str, place: Option<&String>) -> Result<String> {
+    let place = place.with_context(|| format!("gateway.{name}.{key} is not set. Run `hestia gateway setup {name}`"))?;
+    KeySource::parse(place)?.read().map_err(|error| anyhow!("gateway.{name}.{key} cannot be used: {error:#}"))
+}
+
+pub fn open(name: &str, settings: &config::Platform, net: &Net) -> Result<Box<dyn Platform>> {
+    let token = secret(name, "token", settings.token.as_ref())?;
+    let api = |usual: Option<&str>| -> Result<Api> {
+        net.api(settings.api_url.as_deref().or(usual).with_context(|| format!("gateway.{name}.api_url is not set"))?)
+    };
+    Ok(match name {
+        "telegram" => Box::new(telegram::Telegram::new(api(Some("https://api.telegram.org"))?, token)),
+        "discord" => Box::new(discord::Discord { api: api(Some("https://discord.com/api/v10"))?, token }),
+        "slack" => {
+            let app_token = secret(name, "app_token", settings.app_token.as_ref())?;
+            Box::new(slack::Slack { api: api(Some("https://slack.com/api"))?, token, app_token })
+        }
+        "feishu" => {
+            let app_id = settings.app_id.clone().context("gateway.feishu.app_id is not set")?;
+            Box::new(feishu::Feishu::new(api(Some("https://open.feishu.cn"))?, app_id, token))
+        }
+        "matrix" => Box::new(matrix::Matrix::new(api(None)?, token)),
+        _ => Box::new(webhook::Webhook {
+            api: api(None)?,
+            url: settings.api_url.clone().unwrap_or_default(),
+            key: webhook::key(&token)?,
+        }),
+    })
+}

@@ -1,0 +1,148 @@
+//! Slack, in Socket Mode.
+
+use std::sync::LazyLock;
+
+use anyhow::{Result, bail, ensure};
+use regex::Regex;
+use serde_json::{Value, json};
+
+use super::intake::Mailbox;
+use super::platform::{Platform, Trouble, checked, id, items};
+use super::text::{Style, escaped, spans};
+use crate::base::net::{Api, Frame};
+use crate::base::store::{Attachment, Incoming, Seat};
+
+/// `chat.update` refuses more than this many characters. Bytes are counted, to be safe.
+const LONGEST: usize = 4000;
+
+pub struct Slack {
+    pub api: Api,
+    pub token: String,
+    pub app_token: String,
+}
+
+/// Every mention is in angle brackets, so escaped text has none.
+fn mrkdwn(markdown: &str) -> String {
+    let span = |(style, text): (Style, String)| match (style, escaped(&text)) {
+        (Style::Plain, text) => text,
+        (Style::Bold, text) => format!("*{text}*"),
+        (Style::Code, text) => format!("`{text}`"),
+        (Style::Block, text) => format!("```\n{text}\n```"),
+    };
+    spans(markdown).into_iter().map(span).collect()
+}
+
+/// What was typed.
+fn typed(text: &str, me: &str) -> String {
+    static LINK: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"<(?:mailto:)?([^@#!>|][^>|]*)(?:\|[^>]*)?>").expect("a fixed pattern"));
+    let text = text.replace(&format!("<@{me}>"), "");
+    LINK.replace_all(&text, "$1").replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
+}
+
+fn incoming(event: &Value, me: &str) -> Option<Incoming> {
+    let direct = event["type"] == "message" && event["channel_type"] == "im";
+    let is_said = event["bot_id"].is_null() && event["subtype"].as_str().is_none_or(|kind| kind == "file_share");
+    (is_said && (direct || event["type"] == "app_mention")).then(|| Incoming {
+        remote: format!("{} {}", id(&event["channel"]), id(&event["ts"])),
+        seat: Seat { platform: "slack".into(), chat: id(&event["channel"]), sender: id(&event["user"]), direct },
+        text: typed(&id(&event["text"]), me),
+        files: items(&event["files"])
+            .map(|file| Attachment { name: id(&file["name"]), source: id(&file["url_private_download"]) })
+            .collect(),
+        ..Incoming::default()
+    })
+}
+
+impl Slack {
+    fn call(&self, token: &str, method: &str, body: Value) -> Result<Value> {
+        let answer = self.api.call(
+            "POST",
+            &format!("/{method}"),
+            &[("Authorization", format!("Bearer {token}"))],
+            Some(&body),
+        )?;
+        let said = answer.json();
+        checked(answer, &said["error"], None)?;
+        match said["error"].as_str().unwrap_or("no reason given") {
+            _ if said["ok"] == true => Ok(said),
+            cause @ ("invalid_auth"
+            | "not_authed"
+            | "token_revoked"
+            | "token_expired"
+            | "account_inactive"
+            | "not_allowed_token_type") => {
+                bail!(Trouble::Denied(cause.into()))
+            }
+            "ratelimited" | "rate_limited" => bail!(Trouble::wait(None)),
+            cause @ ("internal_error" | "fatal_error" | "service_unavailable" | "request_timeout") => {
+                bail!("it answered {cause}")
+            }
+            cause => bail!(Trouble::Rejected(cause.into())),
+        }
+    }
+
+    fn write(&self, method: &str, mut body: Value, text: &str) -> Result<Value> {
+        (body["text"], body["parse"], body["link_names"]) = (mrkdwn(text).into(), "none".into(), false.into());
+        self.call(&self.token, method, body)
+    }
+}
+
+impl Platform for Slack {
+    fn identify(&self) -> Result<String> {
+        Ok(id(&self.call(&self.token, "auth.test", json!({}))?["user"]))
+    }
+
+    fn listen(&self, mailbox: &Mailbox) -> Result<()> {
+        let me = id(&self.call(&self.token, "auth.test", json!({}))?["user_id"]);
+        let mut socket =
+            self.api.net.socket(&id(&self.call(&self.app_token, "apps.connections.open", json!({}))?["url"]))?;
+        loop {
+            let envelope: Value = match socket.next()? {
+                Frame::Quiet => continue,
+                Frame::Closed(_) => return Ok(()),
+                Frame::Data(bytes) => serde_json::from_slice(&bytes)?,
+            };
+            match envelope["type"].as_str() {
+                Some("hello") => {
+                    let others = envelope["num_connections"].as_u64().filter(|count| *count > 1);
+                    mailbox.connected(
+                        others.map(|count| {
+                            Trouble::Taken(format!("Slack shares its messages among {count} connections"))
+                        }),
+                    );
+                }
+                Some("disconnect") => return Ok(()),
+                _ => incoming(&envelope["payload"]["event"], &me)
+                    .into_iter()
+                    .try_for_each(|message| mailbox.receive(message))?,
+            }
+            envelope.get("envelope_id").map(|id| socket.send(json!({ "envelope_id": id }))).transpose()?;
+        }
+    }
+
+    fn fits(&self, text: &str) -> bool {
+        escaped(text).len() <= LONGEST
+    }
+
+    fn send(&self, chat: &str, text: &str, _: &str) -> Result<String> {
+        Ok(id(&self.write(
+            "chat.postMessage",
+            json!({ "channel": chat, "unfurl_links": false, "unfurl_media": false }),
+            text,
+        )?["ts"]))
+    }
+
+    fn edit(&self, chat: &str, message: &str, text: &str) -> Result<()> {
+        self.write("chat.update", json!({ "channel": chat, "ts": message }), text).map(drop)
+    }
+
+    fn download(&self, source: &str) -> Result<Vec<u8>> {
+        let (url, own) = (url::Url::parse(source)?, url::Url::parse(&self.api.base)?);
+        let is_slack = url.scheme() == "https" && url.host_str().is_some_and(|host| host.ends_with(".slack.com"));
+        ensure!(is_slack || url.origin() == own.origin(), "it is not kept by Slack");
+        let answer = self.api.call("GET", source, &[("Authorization", format!("Bearer {}", self.token))], None)?;
+        ensure!(answer.status != 302, "the app lacks the files:read scope");
+        Ok(checked(answer, &Value::Null, None)?.bytes)
+    }
+}

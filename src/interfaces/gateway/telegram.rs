@@ -1,0 +1,165 @@
+//! Telegram's Bot API, by long polling.
+
+use std::sync::OnceLock;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail, ensure};
+use serde_json::{Value, json};
+
+use super::intake::Mailbox;
+use super::platform::{Platform, Trouble, checked, id, items};
+use super::text::{Style, spans, unaddressed, utf16_length};
+use crate::base::net::Api;
+use crate::base::store::{Attachment, Incoming, Seat};
+
+const LONGEST: usize = 4096;
+/// It drops any beyond these.
+const MOST_ENTITIES: usize = 100;
+const MEDIA: [&str; 6] = ["photo", "voice", "audio", "video", "video_note", "sticker"];
+
+pub struct Telegram {
+    api: Api,
+    token: String,
+    name: OnceLock<String>,
+}
+
+/// Styles go as entities beside the text, so nothing needs escaping and nothing can fail to parse.
+fn content(markdown: &str) -> Value {
+    let (mut text, mut entities) = (String::new(), Vec::new());
+    for (style, span) in spans(markdown) {
+        let kind = match style {
+            _ if entities.len() == MOST_ENTITIES => None,
+            Style::Plain => None,
+            Style::Bold => Some("bold"),
+            Style::Code => Some("code"),
+            Style::Block => Some("pre"),
+        };
+        let span = if matches!(kind, Some("code" | "pre")) { span } else { unaddressed(&span) };
+        entities.extend(
+            kind.map(|kind| json!({ "type": kind, "offset": utf16_length(&text), "length": utf16_length(&span) })),
+        );
+        text += &span;
+    }
+    json!({ "text": text, "entities": entities, "link_preview_options": { "is_disabled": true } })
+}
+
+fn number(text: &str) -> Value {
+    text.parse::<i64>().map_or(text.into(), Value::from)
+}
+
+impl Telegram {
+    pub fn new(api: Api, token: String) -> Self {
+        Self { api, token, name: OnceLock::new() }
+    }
+
+    fn call(&self, method: &str, body: Value) -> Result<Value> {
+        let answer = self.api.call("POST", &format!("/bot{}/{method}", self.token), &[], Some(&body))?;
+        let mut said = answer.json();
+        match answer.status {
+            409 => bail!(Trouble::Taken(format!("HTTP 409 {}", id(&said["description"])))),
+            404 => bail!(Trouble::Denied("HTTP 404".into())),
+            _ => checked(answer, &said["description"], said["parameters"]["retry_after"].as_f64())?,
+        };
+        ensure!(said["ok"] == true, "its answer is not the Bot API's. Check api_url");
+        Ok(said["result"].take())
+    }
+
+    /// `None` for what is not meant for the bot.
+    fn incoming(&self, update: &Value) -> Result<Option<Incoming>> {
+        let (message, from) = (&update["message"], &update["message"]["from"]);
+        let (mut text, direct) =
+            (id(message.get("text").unwrap_or(&message["caption"])), message["chat"]["type"] == "private");
+        if from["id"].is_null() || from["is_bot"] == true {
+            return Ok(None);
+        }
+        if !direct {
+            let name = self.identify()?;
+            let mention = regex::Regex::new(&format!(r"(?i){}\b", regex::escape(&name)))?;
+            let is_reply = format!("@{}", id(&message["reply_to_message"]["from"]["username"])) == name;
+            if !is_reply && !mention.is_match(&text) {
+                return Ok(None);
+            }
+            text = mention.replace_all(&text, "").into_owned();
+        }
+        let document = message
+            .get("document")
+            .map(|file| Attachment { name: id(&file["file_name"]), source: id(&file["file_id"]) });
+        let media = MEDIA
+            .iter()
+            .filter(|kind| message.get(kind).is_some())
+            .map(|kind| Attachment { name: format!("the {kind}"), source: String::new() });
+        Ok(Some(Incoming {
+            remote: format!("{} {} {}", update["update_id"], message["chat"]["id"], message["message_id"]),
+            seat: Seat {
+                platform: "telegram".into(),
+                chat: id(&message["chat"]["id"]),
+                sender: id(&from["id"]),
+                direct,
+            },
+            name: id(from.get("username").unwrap_or(&from["first_name"])),
+            files: document.into_iter().chain(media).collect(),
+            text,
+            ..Incoming::default()
+        }))
+    }
+}
+
+impl Platform for Telegram {
+    fn identify(&self) -> Result<String> {
+        let name = self
+            .name
+            .get()
+            .cloned()
+            .map_or_else(|| self.call("getMe", json!({})).map(|me| format!("@{}", id(&me["username"]))), Ok)?;
+        Ok(self.name.get_or_init(|| name).clone())
+    }
+
+    fn listen(&self, mailbox: &Mailbox) -> Result<()> {
+        // The first poll returns at once, which shows that the token works. An offset confirms all before it.
+        let mut poll = json!({ "timeout": 0, "allowed_updates": ["message"] });
+        loop {
+            let (began, updates) = (Instant::now(), self.call("getUpdates", poll.clone())?);
+            mailbox.connected(None);
+            for update in items(&updates) {
+                self.incoming(update)?.into_iter().try_for_each(|message| mailbox.receive(message))?;
+                poll["offset"] = json!(update["update_id"].as_i64().unwrap_or(0) + 1);
+            }
+            if items(&updates).next().is_none() {
+                std::thread::sleep(Duration::from_millis(500).saturating_sub(began.elapsed()));
+            }
+            poll["timeout"] = 25.into();
+        }
+    }
+
+    fn fits(&self, text: &str) -> bool {
+        utf16_length(&unaddressed(text)) <= LONGEST
+    }
+
+    fn send(&self, chat: &str, text: &str, _: &str) -> Result<String> {
+        let mut body = content(text);
+        body["chat_id"] = number(chat);
+        Ok(id(&self.call("sendMessage", body)?["message_id"]))
+    }
+
+    fn edit(&self, chat: &str, message: &str, text: &str) -> Result<()> {
+        let mut body = content(text);
+        (body["chat_id"], body["message_id"]) = (number(chat), number(message));
+        match self.call("editMessageText", body) {
+            Err(error) if error.to_string().contains("not modified") => Ok(()),
+            edited => edited.map(drop),
+        }
+    }
+
+    fn download(&self, source: &str) -> Result<Vec<u8>> {
+        let path = id(&self.call("getFile", json!({ "file_id": source }))?["file_path"]);
+        Ok(checked(self.api.call("GET", &format!("/file/bot{}/{path}", self.token), &[], None)?, &Value::Null, None)?
+            .bytes)
+    }
+
+    fn typing(&self, chat: &str, is_on: bool) -> Result<()> {
+        is_on
+            .then(|| self.call("sendChatAction", json!({ "chat_id": number(chat), "action": "typing" })))
+            .transpose()
+            .map(drop)
+    }
+}

@@ -1,0 +1,218 @@
+//! A turn that a page has started. It runs here, so it goes on when the page is closed or loaded again.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow, ensure};
+use parking_lot::{Condvar, Mutex};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::super::Server;
+use super::Visit;
+use crate::agent::compression::tokens;
+use crate::agent::turn::{Agent, Ask, Turn};
+use crate::app::App;
+use crate::base::protocol::{Cancel, Channel, Consent, Event, Message, Model, Proposal, Role};
+use crate::base::store::{Session, Store};
+use crate::inference::model_host::Ticket;
+
+/// An action that nobody has decided on by then is held.
+const PATIENCE: Duration = Duration::from_secs(600);
+
+#[derive(Default, Serialize)]
+struct State {
+    /// What was asked, which is shown until it is stored.
+    asked: String,
+    thinking: String,
+    text: String,
+    /// How much of a long prompt has been read.
+    reading: Option<f64>,
+    notices: Vec<String>,
+    /// An action to approve or a question to answer, with an `id`.
+    question: Option<Value>,
+    #[serde(skip)]
+    answer: Option<String>,
+    error: Option<String>,
+    is_done: bool,
+}
+
+pub struct Live {
+    session: String,
+    /// The id of the session's last message before it.
+    after: i64,
+    /// How often anything had been forgotten when it began.
+    pub forgettings: i64,
+    pub cancel: Cancel,
+    state: Mutex<State>,
+    answered: Condvar,
+}
+
+impl Live {
+    pub fn is_done(&self) -> bool {
+        self.state.lock().is_done
+    }
+
+    /// Without what the database has by now.
+    pub fn shown(&self, store: &Store) -> Result<Value> {
+        let last = store.stretch(&self.session, i64::MAX, 1)?.pop().filter(|last| last.id > self.after);
+        let mut shown = json!(*self.state.lock());
+        shown["session"] = json!(self.session);
+        if let Some(last) = last {
+            shown["asked"].take();
+            if last.role == Role::Assistant {
+                (shown["text"], shown["thinking"]) = (json!(""), json!(""));
+            }
+        }
+        Ok(shown)
+    }
+
+    pub fn answer(&self, id: &str, answer: &str) -> Result<()> {
+        let mut state = self.state.lock();
+        ensure!(state.question.take_if(|question| question["id"] == id).is_some(), "That has been decided already");
+        state.answer = Some(answer.to_owned());
+        self.answered.notify_all();
+        Ok(())
+    }
+}
+
+struct Page<'a> {
+    server: &'a Server,
+    live: &'a Live,
+    workspace: PathBuf,
+}
+
+impl Page<'_> {
+    fn put(&self, mut question: Value) -> Option<String> {
+        let (began, mut state) = (Instant::now(), self.live.state.lock());
+        question["id"] = crate::base::text::random_id(8).into();
+        state.question = Some(question);
+        while state.question.is_some() && !self.live.cancel.is_set() && began.elapsed() < PATIENCE {
+            self.live.answered.wait_for(&mut state, Duration::from_millis(100));
+        }
+        state.question = None;
+        state.answer.take()
+    }
+}
+
+impl Channel for Page<'_> {
+    fn show(&mut self, event: Event) {
+        let mut state = self.live.state.lock();
+        match event {
+            Event::Text(text) => state.text += &text,
+            Event::Thinking(text) => state.thinking += &text,
+            Event::Reading { done, total } => {
+                state.reading = (done < total && total > 128).then(|| done as f64 / total as f64)
+            }
+            Event::CallStarted(_) => (state.text, state.thinking) = Default::default(),
+            Event::Notice(text) => state.notices.push(self.server.host.first.mask().sure(&text)),
+            _ => {}
+        }
+    }
+
+    fn approve(&mut self, proposal: &Proposal) -> Option<Consent> {
+        let Proposal { risk, details, rules, .. } = proposal;
+        let answer = self.put(
+            json!({ "effects": proposal.shown(&self.workspace), "risk": risk, "details": details, "rules": rules }),
+        );
+        Some(match answer.as_deref() {
+            None if !self.live.cancel.is_set() => return None,
+            Some("once") => Consent::Once,
+            Some("always") if !rules.is_empty() => Consent::Always,
+            _ => Consent::No,
+        })
+    }
+
+    fn ask(&mut self, question: &str, choices: &[String]) -> Option<String> {
+        self.put(json!({ "text": question, "choices": choices })).filter(|answer| !answer.is_empty())
+    }
+}
+
+/// Takes a turn in a session, which need not be stored yet. With no `ask`, its last one is taken again.
+pub fn begin(visit: &Visit, session: &str, ask: Option<Ask>) -> Result<Value> {
+    let (server, mut turns) = (visit.server.clone(), visit.server.board.turns.lock());
+    ensure!(turns.get(session).is_none_or(|live| live.is_done()), "It is still answering. Wait for that, or stop it");
+    let ticket = server.host.model_host.admit()?;
+    turns.extract_if(|_, live| live.is_done()).for_each(|(_, live)| live.cancel.set(true));
+    let asked = ask.iter().filter(|ask| ask.allowed.is_none()).map(|ask| ask.text.as_str()).collect();
+    let after = visit.store().stretch(session, i64::MAX, 1)?.pop().map_or(0, |last| last.id);
+    let (state, cancel) = (Mutex::new(State { asked, ..State::default() }), ticket.cancel.clone());
+    let forgettings = visit.store().forgettings()?;
+    let live =
+        Arc::new(Live { session: session.to_owned(), after, forgettings, cancel, state, answered: Condvar::new() });
+    let own = live.clone();
+    std::thread::Builder::new().stack_size(crate::app::STACK).spawn(move || {
+        let work = std::panic::AssertUnwindSafe(|| take(&server, &own, &ticket, ask));
+        let taken =
+            std::panic::catch_unwind(work).unwrap_or_else(|_| Err(anyhow!("Hestia broke down. Its log says where")));
+        let mut state = own.state.lock();
+        (state.is_done, state.error) =
+            (true, taken.as_ref().err().map(|error| server.host.first.mask().sure(&format!("{error:#}"))));
+        drop(state);
+        server.board.touch();
+        server.gateway.ring();
+        ticket.give_way();
+        // What the terminal does between messages. The next message stops it.
+        if let Some((agent, mut session)) = taken.ok().filter(|(agent, _)| agent.model.has_local())
+            && let Err(error) = agent.memory_work().idle(&mut session, &own.cancel, &mut drop)
+            && !own.cancel.is_set()
+        {
+            tracing::warn!("Background work failed: {error:#}");
+        }
+    })?;
+    turns.insert(session.to_owned(), live);
+    Ok(json!({ "go": format!("/?session={session}") }))
+}
+
+/// Has the work go on in a session's own folder, if that is still there.
+pub fn go_to(app: &mut App, folder: &str) {
+    app.folder = Some(Path::new(folder)).filter(|folder| folder.is_dir()).map(Path::to_owned).or(app.folder.take());
+}
+
+fn take(server: &Server, live: &Live, ticket: &Arc<Ticket>, ask: Option<Ask>) -> Result<(Agent, Session)> {
+    let (mut app, held) = (server.host.lend(ticket)?, ask.as_ref().and_then(|ask| ask.allowed.as_ref()));
+    let stored =
+        server.host.store.summary(&live.session)?.map(|_| app.store(&mut drop)?.session(&live.session)).transpose()?;
+    stored.iter().for_each(|session| go_to(&mut app, &session.workspace));
+    if let Some(held) = held {
+        (app.folder, app.config.approvals.mode) = (Some(held.workspace.clone().into()), held.mode);
+    }
+    let mut page = Page { server, live, workspace: app.workspace()?.root().to_owned() };
+    let provider = held.and_then(|held| held.provider.as_ref()).map(|name| format!("@{name}"));
+    let (agent, model) = app.agent(provider.as_deref(), &mut drop)?;
+    let session = stored.map_or_else(|| app.new_session(&agent, &model, &mut |event| page.show(event)), Ok)?;
+    let mut session = Session { id: live.session.clone(), model, ..session };
+    let _claim = app.claim(&agent.store, &mut session)?;
+    let ask = ask.unwrap_or_else(|| app.retry());
+    let (ask, mut noted) = (Ask { cancel: live.cancel.clone(), ..ask }, Ok(()));
+    let turn =
+        crate::app::Conversation { agent: &agent, session: &mut session }.send(&ask, &mut page, |session, turn, _| {
+            let fill = fill(&agent, session, turn);
+            noted = fill.and_then(|fill| fill.iter().try_for_each(|fill| agent.store.note_fill(&session.id, fill)));
+        });
+    turn.error.map_or(noted, Err).map(|()| (agent, session))
+}
+
+/// What fills the window after a turn that has used the model.
+fn fill(agent: &Agent, session: &Session, turn: &Turn) -> Result<Option<Value>> {
+    let mut requests = turn.usage.iter().filter(|usage| usage.prompt_tokens > 0);
+    let (Some(first), Some(last)) = (requests.clone().next(), requests.next_back()) else { return Ok(None) };
+    let (model, used, context) = (agent.model.as_ref(), last.prompt_tokens + last.generated_tokens, session.context());
+    let brought = |message: &Message| match message.role {
+        Role::Tool => tokens(model, std::slice::from_ref(message)),
+        _ => [&message.attached, &message.recalled]
+            .iter()
+            .filter(|text| !text.is_empty())
+            .map(|text| model.count(text))
+            .sum(),
+    };
+    let fixed = agent.history().fixed_tokens(session)?.min(used);
+    let (notes, brought) =
+        (model.count(&session.notes).min(fixed), context.iter().map(brought).sum::<usize>().min(used - fixed));
+    Ok(Some(json!({
+        "used": used, "window": model.window(), "parts": [fixed - notes, notes, brought, used - fixed - brought],
+        "cached": first.cached_tokens as f64 / first.prompt_tokens as f64,
+        "rate": last.generated_tokens as f64 / last.decode.as_secs_f64().max(1e-3),
+    })))
+}

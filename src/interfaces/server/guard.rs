@@ -1,0 +1,182 @@
+//! What a request has to pass before it gets any further, and the shape of a refusal.
+
+use std::sync::Arc;
+
+use axum::body::{Body, Bytes};
+use axum::extract::{MatchedPath, Request, State};
+use axum::http::{HeaderMap, Method, StatusCode, Uri, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use serde_json::{Value, json};
+use subtle::ConstantTimeEq;
+
+use super::{Server, token};
+use crate::base::protocol::PromptTooLong;
+use crate::base::text::{one_line, size};
+use crate::inference::model_host::Refusal;
+use crate::interfaces::gateway::{Received, secret, webhook};
+
+const MAX_BODY: usize = 16_000_000;
+const MAX_WEBHOOK_BODY: usize = 1_000_000;
+
+/// An error, in the shape of OpenAI's.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Fault {
+    pub status: StatusCode,
+    pub code: Option<&'static str>,
+    pub param: Option<&'static str>,
+    pub message: String,
+}
+
+impl Fault {
+    pub fn new(status: StatusCode, code: &'static str, message: impl Into<String>) -> Self {
+        Self { status, code: Some(code), param: None, message: message.into() }
+    }
+
+    pub fn invalid(param: &'static str, message: impl Into<String>) -> Self {
+        Self { status: StatusCode::BAD_REQUEST, code: None, param: Some(param), message: message.into() }
+    }
+
+    pub fn body(&self) -> Value {
+        let kind = match self.status.as_u16() {
+            429 => "rate_limit_error",
+            500.. => "server_error",
+            _ => "invalid_request_error",
+        };
+        json!({ "error": { "message": self.message, "type": kind, "param": self.param, "code": self.code } })
+    }
+}
+
+impl From<Refusal> for Fault {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Full(_) => Self::new(StatusCode::TOO_MANY_REQUESTS, "rate_limit_exceeded", refusal.to_string()),
+            Refusal::Stopping => Self::new(StatusCode::SERVICE_UNAVAILABLE, "server_stopping", refusal.to_string()),
+        }
+    }
+}
+
+impl From<anyhow::Error> for Fault {
+    fn from(error: anyhow::Error) -> Self {
+        error.downcast().unwrap_or_else(|error| match error.downcast_ref() {
+            Some(PromptTooLong { tokens, window, room }) => Self {
+                code: Some("context_length_exceeded"),
+                ..Self::invalid("messages", format!("The messages come to {tokens} tokens, and the window of {window} has room for {room}. Shorten them, or start the server with a larger --ctx."))
+            },
+            None => {
+                tracing::error!("A request failed: {error:#}");
+                Self::new(StatusCode::INTERNAL_SERVER_ERROR, "internal_error", format!("{error:#}"))
+            }
+        })
+    }
+}
+
+impl IntoResponse for Fault {
+    fn into_response(self) -> Response {
+        let advice = match self.status.as_u16() {
+            401 => Some([(header::WWW_AUTHENTICATE, "Bearer")]),
+            429 | 503 => Some([(header::RETRY_AFTER, "2")]),
+            _ => None,
+        };
+        (self.status, advice, axum::Json(self.body())).into_response()
+    }
+}
+
+pub fn text(headers: &HeaderMap, name: impl header::AsHeaderName) -> &str {
+    headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+}
+
+/// A page elsewhere can reach a loopback port, directly or under a name of its own. The port is not checked, since a tunnel changes it.
+pub async fn local(State(server): State<Arc<Server>>, request: Request, next: Next) -> Response {
+    let (headers, route) =
+        (request.headers(), request.extensions().get().map_or("other", MatchedPath::as_str).to_owned());
+    let host = text(headers, header::HOST);
+    let name = host.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(host, |(name, _)| name);
+    let response = if !["localhost", "127.0.0.1", "[::1]"].iter().any(|own| name.eq_ignore_ascii_case(own)) {
+        Fault::new(StatusCode::FORBIDDEN, "invalid_host", "The Host header has to be localhost or 127.0.0.1.")
+            .into_response()
+    } else if headers.contains_key(header::ORIGIN) && text(headers, header::ORIGIN) != format!("http://{host}") {
+        Fault::new(StatusCode::FORBIDDEN, "invalid_origin", "Pages of other origins may not use this server.")
+            .into_response()
+    } else {
+        next.run(request).await
+    };
+    *server.answers.lock().entry((route, response.status().as_u16())).or_default() += 1;
+    response
+}
+
+pub fn is_same(given: &str, secret: &str) -> bool {
+    given.as_bytes().ct_eq(secret.as_bytes()).into()
+}
+
+pub fn bears(headers: &HeaderMap, token: &str) -> bool {
+    let (scheme, given) = text(headers, header::AUTHORIZATION).split_once(' ').unwrap_or_default();
+    scheme.eq_ignore_ascii_case("bearer") && is_same(given.trim(), token)
+}
+
+pub async fn authorised(State(server): State<Arc<Server>>, request: Request, next: Next) -> Result<Response, Fault> {
+    if !bears(request.headers(), &token::read(&server.host.first.paths)?) {
+        return Err(Fault::new(
+            StatusCode::UNAUTHORIZED,
+            "invalid_api_key",
+            "Send Authorization: Bearer with the token that `hestia serve token` prints.",
+        ));
+    }
+    Ok(next.run(request).await)
+}
+
+pub async fn unknown(method: Method, uri: Uri) -> Fault {
+    let message = format!(
+        "There is no {method} {}. The API is /v1/chat/completions, /v1/embeddings and /v1/models.",
+        one_line(uri.path(), 100)
+    );
+    Fault::new(StatusCode::NOT_FOUND, "unknown_url", message)
+}
+
+pub async fn wrong_method(method: Method) -> Fault {
+    Fault::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", format!("This address takes no {method}."))
+}
+
+pub async fn bytes(body: Body, most: usize) -> Result<Bytes, Fault> {
+    let large = format!("The body is over {}, or broke off. Send less at once.", size(most as u64));
+    axum::body::to_bytes(body, most)
+        .await
+        .map_err(|_| Fault::new(StatusCode::PAYLOAD_TOO_LARGE, "request_too_large", large))
+}
+
+pub async fn parsed<T: serde::de::DeserializeOwned>(body: Body) -> Result<T, Fault> {
+    let wrong = |error: serde_json::Error| one_line(&format!("The body does not fit: {error}."), 400);
+    serde_json::from_slice(&bytes(body, MAX_BODY).await?)
+        .map_err(|error| Fault::new(StatusCode::BAD_REQUEST, "invalid_json", wrong(error)))
+}
+
+/// Runs what may block away from the thread that serves.
+pub async fn apart<T: Send + 'static>(work: impl FnOnce() -> anyhow::Result<T> + Send + 'static) -> Result<T, Fault> {
+    Ok(tokio::task::spawn_blocking(work).await.map_err(anyhow::Error::from)??)
+}
+
+/// Its signature stands for the token. Once it is answered with 202, the message is on disk.
+pub async fn webhook(
+    State(server): State<Arc<Server>>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<impl IntoResponse, Fault> {
+    let unset = || {
+        Fault::new(StatusCode::NOT_FOUND, "unknown_url", "No webhook is set up. Run `hestia gateway setup webhook`.")
+    };
+    let settings = server.host.first.config.gateway.get("webhook").ok_or_else(unset)?;
+    let (key, body) =
+        (webhook::key(&secret("webhook", "token", settings.token.as_ref())?)?, bytes(body, MAX_WEBHOOK_BODY).await?);
+    let signed = ["webhook-id", "webhook-timestamp", "webhook-signature"].map(|name| text(&headers, name));
+    webhook::verify(&key, signed, &body)
+        .map_err(|error| Fault::new(StatusCode::UNAUTHORIZED, "invalid_signature", error.to_string()))?;
+    let message = webhook::incoming(signed[0], &body)
+        .map_err(|error| Fault::new(StatusCode::BAD_REQUEST, "invalid_json", format!("{error:#}")))?;
+    match apart(move || server.gateway.receive(message)).await? {
+        Received::Accepted => Ok((StatusCode::ACCEPTED, axum::Json(json!({ "accepted": true })))),
+        Received::Stranger => {
+            Err(Fault::new(StatusCode::FORBIDDEN, "unknown_user", "That user is not in gateway.webhook.allowed_users."))
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! `hestia serve`: one process, with one copy of the model, for the terminal, the API, the dashboard, the schedules and the chats.
+
+mod clock;
+pub mod dashboard;
+mod guard;
+mod health;
+mod log;
+mod openai;
+pub mod token;
+pub mod unit;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use axum::Router;
+use axum::routing::{get, post};
+use parking_lot::Mutex;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::agent::schedule;
+use crate::app::Host;
+use crate::base::net;
+use crate::inference::model_host::wire;
+use crate::interfaces::gateway::{self, Gateway};
+use crate::knowledge::memory::Sweeper;
+
+/// After a signal, what is in hand has this long to finish.
+const GRACE: Duration = Duration::from_secs(10);
+
+pub struct Server {
+    host: Arc<Host>,
+    gateway: Arc<Gateway>,
+    port: u16,
+    started: Instant,
+    /// When the clock last went round.
+    heartbeat: Mutex<Instant>,
+    /// How many answers each route has given with each status.
+    answers: Mutex<std::collections::BTreeMap<(String, u16), u64>>,
+    board: dashboard::Board,
+    sweeper: Sweeper,
+}
+
+/// Fails if the profile has a server already. That is found before a model is chosen, which would find no memory to spare.
+pub fn claim(paths: &crate::base::config::Paths) -> Result<std::fs::File> {
+    let lock = paths.lock("server")?;
+    lock.try_lock()
+        .map_err(|_| anyhow!("This profile's server is running already. `hestia gateway status` shows it."))?;
+    Ok(lock)
+}
+
+/// Serves until SIGTERM or Ctrl-C. `on_ready` gets the port.
+pub fn run(host: Host, port: u16, on_ready: impl FnOnce(u16)) -> Result<()> {
+    let (host, listener) = (Arc::new(host), net::listen(port)?);
+    let (app, port) = (&host.first, listener.local_addr()?.port());
+    token::read(&app.paths)?;
+    log::start(app)?;
+    schedule::add_upkeep(&host.store)?;
+    let (gateway, started) = (Gateway::new(host.clone()), Instant::now());
+    let server = Arc::new(Server {
+        host: host.clone(),
+        gateway,
+        port,
+        started,
+        heartbeat: started.into(),
+        answers: Mutex::default(),
+        board: Default::default(),
+        sweeper: Sweeper::new(Arc::new(app.store(&mut drop)?), app.paths.snapshots())?,
+    });
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().thread_stack_size(crate::app::STACK).build()?;
+    let _within = runtime.enter();
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let listener = tokio::net::TcpListener::from_std(listener)?;
+    // It answers at once, and from the start. The weights come in behind, so that the first message does not wait for them.
+    let loading = host.model_host.facts().map(|_| host.model_host.enter()).transpose()?;
+    let loading = runtime.spawn_blocking(move || loading.map(|ticket| ticket.engine().map(drop)).transpose());
+    let described = server.clone();
+    let socket = wire::listen(&app.paths.running(), host.model_host.clone(), Arc::new(move || described.status()))?;
+    server.gateway.start();
+    clock::start(server.clone());
+    tracing::info!(
+        "Serving {} at http://127.0.0.1:{port}, in {}.",
+        host.model_host.name(),
+        app.workspace()?.root().display()
+    );
+    on_ready(port);
+    let ended = runtime.block_on(async {
+        let (stop, stopped) = tokio::sync::oneshot::channel::<()>();
+        let serving =
+            axum::serve(listener, routes(server.clone())).with_graceful_shutdown(async { drop(stopped.await) });
+        let serving = tokio::spawn(serving.into_future());
+        let ended = tokio::select! {
+            _ = terminate.recv() => Ok(()),
+            _ = interrupt.recv() => Ok(()),
+            Ok(Err(error)) = loading => Err(error),
+        };
+        tracing::info!("Stopping.");
+        drop(stop);
+        let host = host.clone();
+        tokio::task::spawn_blocking(move || {
+            host.model_host.stop(GRACE);
+            gateway::send_last(&host.first);
+        })
+        .await?;
+        drop(tokio::time::timeout(Duration::from_secs(2), serving).await);
+        ended
+    });
+    drop((socket, _within));
+    runtime.shutdown_background();
+    tracing::info!("Stopped.");
+    ended.and(server.sweeper.sweep())
+}
+
+fn routes(server: Arc<Server>) -> Router {
+    let guarded = Router::new()
+        .route("/v1/chat/completions", post(openai::chat))
+        .route("/v1/embeddings", post(openai::embeddings))
+        .route("/v1/models", get(openai::models))
+        .route("/v1/models/{*name}", get(openai::model))
+        .route("/metrics", get(health::metrics))
+        .fallback(guard::unknown)
+        .method_not_allowed_fallback(guard::wrong_method)
+        .layer(axum::middleware::from_fn_with_state(server.clone(), guard::authorised));
+    let open = Router::new().route("/health", get(health::health)).route("/webhook", post(guard::webhook));
+    open.merge(guarded)
+        .merge(dashboard::routes(server.clone()))
+        .layer(axum::middleware::from_fn_with_state(server.clone(), guard::local))
+        .with_state(server)
+}

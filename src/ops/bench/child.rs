@@ -1,0 +1,122 @@
+//! Taking each measurement in a process of its own, so that it has its own peak of memory and cannot bring the run down.
+
+use std::io::{Seek, Write};
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Result, bail, ensure};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{bfcl, needle, quality, speed};
+use crate::app::App;
+use crate::base::config::{self, Launch};
+use crate::base::text::one_line;
+use crate::inference::engine::Engine;
+use crate::inference::models::Machine;
+
+/// A model, and how it is run.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Setting {
+    pub model: String,
+    pub engine: config::Engine,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Measure {
+    Speed(speed::Trial),
+    /// With `writes`, this is the reference, and its log-probabilities go into that file.
+    Quality {
+        chunks: usize,
+        reference: Option<PathBuf>,
+        writes: bool,
+    },
+    Calls {
+        count: usize,
+    },
+    Needles {
+        depth: usize,
+        count: usize,
+    },
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Job {
+    pub setting: Setting,
+    pub measure: Measure,
+    pub text: String,
+}
+
+impl Setting {
+    /// With a window of `tokens`, always the likeliest token, and nothing that the user's sessions would see.
+    pub fn launch(&self, app: &mut App, tokens: usize) -> Result<Launch> {
+        let context = Some(tokens.next_multiple_of(256) as u32);
+        app.config.engine = config::Engine { context, disk_cache_mb: 0, draft_model: None, ..self.engine.clone() };
+        (app.config.memory.enabled, app.config.sampling.temperature) = (false, Some(0.0));
+        app.config.check()?;
+        let launch = app.choose(Some(&self.model), &mut drop)?.1;
+        ensure!(
+            launch.gpu_layers > 0 || self.engine.gpu_layers.is_none_or(|layers| layers == 0),
+            "This build finds no GPU to put layers on."
+        );
+        Ok(launch)
+    }
+}
+
+impl Job {
+    /// Runs it in a child process.
+    pub fn run<T: DeserializeOwned>(&self, app: &App) -> Result<T> {
+        let mut input = tempfile::tempfile()?;
+        input.write_all(&serde_json::to_vec(self)?)?;
+        input.rewind()?;
+        let mut command = Command::new(std::env::current_exe()?);
+        // It fetches nothing, and reaches only the workers.
+        command.args(["--json", "bench", "measure"]).args(self.setting.engine.rpc.is_empty().then_some("--offline"));
+        command.env("HESTIA_HOME", &app.paths.profile);
+        let output = command.env("HESTIA_PROFILE", "default").stdin(input).output()?;
+        let said: Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        match (output.status.signal(), said["error"].as_str()) {
+            (Some(libc::SIGKILL), _) => bail!("It was killed, most likely for want of memory."),
+            (Some(signal), _) => bail!("It crashed with signal {signal}: {}", one_line(&complaint, 200)),
+            (None, Some(error)) => bail!("{error}"),
+            (None, None) => ensure!(output.status.success(), "It failed: {}", one_line(&complaint, 200)),
+        }
+        Ok(serde_json::from_value(said)?)
+    }
+}
+
+/// The child's side.
+pub fn serve(mut app: App, job: &str) -> Result<Value> {
+    let Job { setting, measure, text } = serde_json::from_str(job)?;
+    let prompts = app.prompts()?;
+    Ok(match measure {
+        Measure::Speed(trial) => {
+            let launch = setting.launch(&mut app, trial.depth + trial.prefill.max(trial.decode))?;
+            json!(speed::measure(&launch, &text, &trial, &Machine::detect()?)?)
+        }
+        Measure::Quality { chunks, reference, writes } => {
+            json!(quality::measure(
+                &setting.launch(&mut app, quality::CHUNK)?,
+                &text,
+                chunks,
+                reference.as_deref(),
+                writes
+            )?)
+        }
+        Measure::Calls { count } => {
+            json!(bfcl::built_in_score(&Engine::start(setting.launch(&mut app, 2048)?)?, &prompts, count)?)
+        }
+        Measure::Needles { depth, count } => {
+            json!(needle::recall(
+                &Engine::start(setting.launch(&mut app, depth + depth / 8 + 512)?)?,
+                &prompts,
+                &text,
+                depth,
+                count
+            )?)
+        }
+    })
+}

@@ -1,0 +1,5 @@
+//! The gate, the sandbox and undo.
+
+pub mod policy;
+pub mod sandbox;
+pub mod undo;

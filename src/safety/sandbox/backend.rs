@@ -1,0 +1,157 @@
+//! Running a command on another machine, or in a container.
+
+use std::path::Path;
+use std::process::Stdio;
+
+use anyhow::Result;
+
+use super::process::{Ending, Printed, quote, run_with};
+use crate::base::config::{Backend, Terminal, expand_home};
+use crate::base::protocol::{Access, Permit};
+
+/// Around a command that goes through SSH, which by itself leaves it running when the connection ends. `$1` is the command.
+const TETHER: &str = "(while kill -0 $PPID; do sleep 1; done; kill -KILL 0) >/dev/null 2>&1 </dev/null & \
+    $(command -v bash || echo sh) -c \"$1\"; status=$?; trap '' TERM; kill -TERM 0; exit $status";
+const ANY_SHELL: &str = "exec $(command -v bash || echo sh) -c \"$1\"";
+
+fn words<const N: usize>(words: [&str; N]) -> Vec<String> {
+    words.map(String::from).into()
+}
+
+fn ssh(settings: &Terminal, script: &str) -> Vec<String> {
+    let mut all = words([
+        "-T",
+        "-o",
+        "BatchMode=yes",
+        "-o",
+        "ConnectTimeout=20",
+        "-o",
+        "ServerAliveInterval=15",
+        "-o",
+        "LogLevel=ERROR",
+    ]);
+    all.extend(settings.port.iter().flat_map(|port| words(["-p", &port.to_string()])));
+    all.extend(settings.key.iter().flat_map(|key| words(["-i", &expand_home(key).to_string_lossy()])));
+    all.extend(settings.options.iter().cloned());
+    // SSH starts in the home folder.
+    let folder = settings
+        .folder
+        .as_deref()
+        .map(|folder| folder.strip_prefix("~/").unwrap_or(folder))
+        .filter(|folder| *folder != "~");
+    let enter = folder.map(|folder| format!("cd -- {} && ", quote(folder))).unwrap_or_default();
+    let remote = format!("{enter}exec sh -c {} sh {}", quote(TETHER), quote(script));
+    [all, words(["--", settings.host.as_deref().unwrap_or_default(), &remote])].concat()
+}
+
+/// The folders that a container gets, each at its own path, with whether it may write there. Outer ones come first.
+fn mounts(folder: &Path, access: &Access) -> Vec<(String, bool)> {
+    let is_writable = |place: &Path| access.writable.iter().any(|open| place.starts_with(open));
+    let places = access.writable.iter().chain(&access.shown).map(|place| place.as_path()).chain([folder]);
+    let all: std::collections::BTreeSet<_> =
+        places.map(|place| (place.display().to_string(), is_writable(place))).collect();
+    all.into_iter().collect()
+}
+
+/// What is hidden, and yet lies in a mounted folder.
+fn covered<'a>(folder: &'a Path, access: &'a Access) -> impl Iterator<Item = &'a Path> {
+    let is_mounted =
+        move |place: &&Path| place.starts_with(folder) || access.writable.iter().any(|open| place.starts_with(open));
+    access.hidden.iter().map(|place| place.as_path()).filter(is_mounted)
+}
+
+/// An option of `--mount`, which is a line of CSV.
+fn mount(source: &str, target: &str, is_writable: bool) -> Vec<String> {
+    let field = |key: &str, path: &str| format!("\"{key}={}\"", path.replace('"', "\"\""));
+    let option = format!(
+        "type=bind,{},{}{}",
+        field("source", source),
+        field("destination", target),
+        if is_writable { "" } else { ",readonly" }
+    );
+    words(["--mount", &option])
+}
+
+/// `empty` is a folder with nothing in it.
+fn container(
+    settings: &Terminal,
+    name: &str,
+    script: &str,
+    folder: &Path,
+    access: &Access,
+    empty: &Path,
+) -> Vec<String> {
+    let (here, is_docker) = (folder.to_string_lossy(), settings.backend == Backend::Docker);
+    let mut all = match is_docker {
+        // SAFETY: these take no arguments, and cannot fail.
+        true => words([
+            "run",
+            "--rm",
+            "-i",
+            "--init",
+            "--name",
+            name,
+            "--cap-drop=ALL",
+            "--security-opt=no-new-privileges",
+            "--workdir",
+            &here,
+            "--user",
+            &unsafe { format!("{}:{}", libc::getuid(), libc::getgid()) },
+        ]),
+        false => words(["--quiet", "exec", "--containall", "--no-mount", "bind-paths", "--pwd", &here]),
+    };
+    if !access.network {
+        all.extend(if is_docker { words(["--network=none"]) } else { words(["--net", "--network=none"]) });
+    }
+    all.extend(mounts(folder, access).iter().flat_map(|(path, is_writable)| mount(path, path, *is_writable)));
+    for place in covered(folder, access) {
+        let nothing = if place.is_dir() { empty } else { Path::new("/dev/null") };
+        all.extend(mount(&nothing.to_string_lossy(), &place.to_string_lossy(), false));
+    }
+    all.extend(settings.options.iter().cloned());
+    let image = expand_home(settings.image.as_deref().unwrap_or_default());
+    [all, words([&image.to_string_lossy(), "sh", "-c", ANY_SHELL, "sh", script])].concat()
+}
+
+/// Like `run_with`, on the back end that the settings name. A container is as closed as the sandbox would be.
+pub fn run_on(
+    settings: &Terminal,
+    script: &str,
+    folder: &Path,
+    permit: &Permit,
+    input: Stdio,
+    printed: &Printed,
+) -> Result<Ending> {
+    if settings.backend == Backend::Local {
+        return run_with(script, folder, permit, input, printed);
+    }
+    let (name, empty) = (format!("hestia-{}", crate::base::text::random_id(12)), tempfile::tempdir()?);
+    let arguments = match settings.backend {
+        Backend::Ssh => ssh(settings, script),
+        _ => container(settings, &name, script, folder, &permit.access, empty.path()),
+    };
+    // The launcher is the user's own program, and needs their logins. It hands none of this environment on.
+    let access = Access {
+        unconfined: true,
+        network: true,
+        credentials: true,
+        withheld: permit.access.withheld.clone(),
+        ..Access::default()
+    };
+    let launch = |arguments: &[String], permit: &Permit, input, printed: &Printed| {
+        let line: Vec<_> = [settings.program()].iter().chain(arguments).map(|word| quote(word)).collect();
+        run_with(
+            &format!("exec {}", line.join(" ")),
+            folder,
+            &Permit { access: access.clone(), ..permit.clone() },
+            input,
+            printed,
+        )
+    };
+    let ending = launch(&arguments, permit, input, printed)?;
+    if settings.backend == Backend::Docker && !matches!(ending, Ending::Exited(Some(_))) {
+        let patient = Permit { time: std::time::Duration::from_secs(30), ..Permit::default() };
+        launch(&words(["rm", "--force", &name]), &patient, Stdio::null(), &Printed::default())?;
+    }
+    Ok(ending)
+}

@@ -1,0 +1,26 @@
+//! Confinement: paths stay in the workspace, and commands run in the operating system's sandbox.
+
+mod backend;
+#[cfg(target_os = "linux")]
+mod linux;
+#[cfg(target_os = "macos")]
+mod macos;
+mod process;
+#[cfg(test)]
+mod tests;
+mod workspace;
+
+#[cfg(target_os = "linux")]
+use linux::confined;
+#[cfg(target_os = "macos")]
+use macos::confined;
+
+pub use backend::run_on;
+pub use process::{Ending, Printed, command, end_group, quote, run, unavailable};
+pub use workspace::Workspace;
+
+#[cfg(not(any(target_os = "linux", target_os = "macos")))]
+fn confined(script: &str, access: &crate::base::protocol::Access) -> anyhow::Result<std::process::Command> {
+    anyhow::ensure!(access.unconfined && access.network, "this system has none that Hestia can use");
+    Ok(process::shell(script))
+}

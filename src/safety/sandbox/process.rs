@@ -1,0 +1,171 @@
+//! Running a shell command under time and output limits.
+
+use std::collections::VecDeque;
+use std::io::{PipeReader, Read};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{RecvTimeoutError, SyncSender, sync_channel};
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use parking_lot::Mutex;
+
+use crate::base::protocol::{Access, Permit};
+use crate::base::secrets;
+
+/// How much is kept of each end of a command's output.
+const KEPT_BYTES: usize = 512 * 1024;
+/// A command that prints more than this is stopped.
+const MAX_OUTPUT: usize = 256 * 1024 * 1024;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// The exit code, or `None` after a signal.
+    Exited(Option<i32>),
+    TimedOut,
+    TooMuchOutput,
+    Cancelled,
+}
+
+/// Why no sandbox can be had here, if none can.
+pub fn unavailable() -> Option<String> {
+    static CAUSE: LazyLock<Option<String>> = LazyLock::new(|| {
+        let status = super::confined("exit 0", &Access::default())
+            .and_then(|mut command| Ok(command.stdin(Stdio::null()).output()?.status));
+        status.map_or_else(
+            |error| Some(format!("{error:#}")),
+            |status| (!status.success()).then(|| "it does not start".into()),
+        )
+    });
+    CAUSE.clone()
+}
+
+/// What a command has printed so far: both ends of it. Clones share it.
+#[derive(Clone, Default)]
+pub struct Printed(Arc<Mutex<Ends>>);
+
+/// The start, the end, and the length of all.
+type Ends = (Vec<u8>, VecDeque<u8>, usize);
+
+impl Printed {
+    /// Gives how much there has been.
+    pub fn take(&self, chunk: &[u8]) -> usize {
+        let (start, end, total) = &mut *self.0.lock();
+        *total += chunk.len();
+        let (first, rest) = chunk.split_at(chunk.len().min(KEPT_BYTES - start.len()));
+        start.extend(first);
+        end.extend(rest);
+        end.drain(..end.len().saturating_sub(KEPT_BYTES));
+        *total
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.0.lock().2 <= 2 * KEPT_BYTES
+    }
+
+    pub fn text(&self) -> String {
+        let (start, end, total) = &*self.0.lock();
+        let (mut all, skipped) = (start.clone(), total - start.len() - end.len());
+        if skipped > 0 {
+            all.extend(format!("\n[{skipped} bytes of output were not kept]\n").bytes());
+        }
+        all.extend(end);
+        String::from_utf8_lossy(&all).into_owned()
+    }
+}
+
+/// `script`, ready to start in the sandbox and in a process group of its own, without the secrets that it may not have.
+pub fn command(script: &str, access: &Access) -> Result<Command> {
+    let mut command = super::confined(script, access).context("the sandbox could not start, so nothing ran")?;
+    for (name, value) in std::env::vars_os() {
+        let (text, value) = (name.to_string_lossy(), value.to_string_lossy());
+        if access.withheld.iter().any(|own| *own == text) || !access.credentials && secrets::is_variable(&text, &value)
+        {
+            command.env_remove(name);
+        }
+    }
+    // SAFETY: `setsid` is async-signal-safe. A session of its own gives the command a process
+    // group to be ended by, and no controlling terminal to type into.
+    unsafe { command.pre_exec(|| if libc::setsid() < 0 { Err(std::io::Error::last_os_error()) } else { Ok(()) }) };
+    Ok(command)
+}
+
+/// Runs `script` in `folder`. Gives its output and errors together, and how it ended.
+pub fn run(script: &str, folder: &Path, permit: &Permit) -> Result<(String, Ending)> {
+    let printed = Printed::default();
+    run_with(script, folder, permit, Stdio::null(), &printed).map(|ending| (printed.text(), ending))
+}
+
+pub fn run_with(script: &str, folder: &Path, permit: &Permit, input: Stdio, printed: &Printed) -> Result<Ending> {
+    let (scratch, mut access) = (tempfile::Builder::new().prefix("hestia-").tempdir()?, permit.access.clone());
+    access.writable.push(scratch.path().canonicalize()?);
+    let (mut command, (reader, writer)) = (command(script, &access)?, std::io::pipe()?);
+    command.current_dir(folder).env("TMPDIR", scratch.path()).env("PAGER", "cat").env("NO_COLOR", "1");
+    command.stdin(input).stdout(writer.try_clone()?).stderr(writer);
+    let mut child = command.spawn().context("the command could not start")?;
+    // It holds the pipe's other end.
+    drop(command);
+    let watched = watch(&mut child, reader, permit, printed);
+    end_group(child.id());
+    child.wait()?;
+    watched
+}
+
+/// `word` as one argument of a shell command, whatever is in it.
+pub fn quote(word: &str) -> String {
+    let plain = !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "._-/=".contains(c));
+    if plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}
+
+pub fn shell(script: &str) -> Command {
+    let mut command = Command::new(if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" });
+    command.arg("-c").arg(script);
+    command
+}
+
+/// Ends a process that was started from `command`, and all that it has started.
+pub fn end_group(id: u32) {
+    // SAFETY: `kill` takes no pointers, and the group is the one that `setsid` made for this child.
+    unsafe { libc::kill(-(id as libc::pid_t), libc::SIGKILL) };
+}
+
+fn watch(child: &mut Child, reader: PipeReader, permit: &Permit, output: &Printed) -> Result<Ending> {
+    let ((sender, chunks), Permit { time, cancel, .. }) = (sync_channel::<Vec<u8>>(16), permit);
+    std::thread::spawn(move || forward(reader, &sender));
+    let (began, tick) = (Instant::now(), Duration::from_millis(10));
+    let ending = loop {
+        let printed = match chunks.recv_timeout(tick) {
+            Ok(chunk) => output.take(&chunk),
+            Err(RecvTimeoutError::Timeout) => 0,
+            Err(RecvTimeoutError::Disconnected) => {
+                std::thread::sleep(tick);
+                0
+            }
+        };
+        match child.try_wait()? {
+            Some(status) => break Ending::Exited(status.code()),
+            None if cancel.is_set() => break Ending::Cancelled,
+            None if began.elapsed() > *time => break Ending::TimedOut,
+            None if printed > MAX_OUTPUT => break Ending::TooMuchOutput,
+            None => {}
+        }
+    };
+    // A background child may hold the pipe open, so end the group before reading the rest.
+    end_group(child.id());
+    let deadline = Instant::now() + Duration::from_secs(1);
+    while let Some(Ok(chunk)) = deadline.checked_duration_since(Instant::now()).map(|left| chunks.recv_timeout(left)) {
+        output.take(&chunk);
+    }
+    Ok(ending)
+}
+
+fn forward(mut reader: PipeReader, sender: &SyncSender<Vec<u8>>) {
+    let mut buffer = vec![0; 64 * 1024];
+    while let Ok(length @ 1..) = reader.read(&mut buffer) {
+        if sender.send(buffer[..length].to_vec()).is_err() {
+            return;
+        }
+    }
+}
