@@ -132,7 +132,8 @@ inPage(
   "a memory names its message, and is edited, pinned and forgotten",
   { settings: "[memory]\nuser_char_limit = 100" },
   async ({ hestia, page, say, press, sees, go }) => {
-    await say("Remember that my dog is called Biscuit.", "Noted.");
+    const note = ["memory", { action: "add", content: "My dog is called Biscuit." }];
+    await say("Remember that my dog is called Biscuit.", note, "Noted.");
     await sees("Noted.");
     await go("/memory");
     assert.match(await page.locator(".entry .source").innerText(), /Remember that my dog/);
