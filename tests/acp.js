@@ -52,7 +52,8 @@ test("an edit is asked about with its diff, and the session is loaded again", as
     }
     assert.deepEqual([asked[1].type, asked[1].oldText, asked[1].newText], ["diff", "milk\n", "oats\n"]);
     assert.deepEqual(
-      updates.flatMap((one) => one.status ?? []),
+      // A new call with no status is pending.
+      updates.flatMap((one) => one.status ?? (one.sessionUpdate === "tool_call" ? "pending" : [])),
       ["pending", "in_progress", "failed", "pending", "in_progress", "completed"],
     );
     const image = { type: "image", mimeType: "image/png", data: "" };

@@ -2,98 +2,118 @@
 
 use std::io::Write;
 use std::path::PathBuf;
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::time::Duration;
 
-use serde_json::{Value, json};
+use agent_client_protocol::Client;
+use agent_client_protocol::v1::ConnectionTo;
+use agent_client_protocol::v1::schema::{
+    self, ContentChunk, Diff, PermissionOption, PermissionOptionKind, RequestPermissionOutcome,
+    RequestPermissionRequest, SessionId, SessionNotification, SessionUpdate, ToolCallContent, ToolCallId,
+    ToolCallLocation, ToolCallStatus, ToolCallUpdate, ToolKind,
+};
 
-use super::wire::Wire;
 use crate::agent::turn::{Agent, describe};
 use crate::base::protocol::{Cancel, Channel, Consent, Effect, Event, Message, Outcome, Proposal, Role, ToolCall};
+use crate::base::text::{printable, random_id};
 
-const OPTIONS: [(&str, &str, Consent); 3] = [
-    ("allow_once", "Allow", Consent::Once),
-    ("allow_always", "Always allow", Consent::Always),
-    ("reject_once", "Reject", Consent::No),
+const OPTIONS: [(&str, &str, PermissionOptionKind, Consent); 3] = [
+    ("allow_once", "Allow", PermissionOptionKind::AllowOnce, Consent::Once),
+    ("allow_always", "Always allow", PermissionOptionKind::AllowAlways, Consent::Always),
+    ("reject_once", "Reject", PermissionOptionKind::RejectOnce, Consent::No),
 ];
 
 /// Notices go to stderr, which editors keep as a log.
 pub fn log(event: Event) {
     if let Event::Notice(text) = event {
-        drop(writeln!(std::io::stderr(), "{}", crate::base::text::printable(&text)));
+        drop(writeln!(std::io::stderr(), "{}", printable(&text)));
     }
 }
 
 pub struct Editor<'a> {
-    wire: &'a Wire,
-    session: &'a str,
+    connection: &'a ConnectionTo<Client>,
+    session: SessionId,
     workspace: PathBuf,
     cancel: &'a Cancel,
     /// The id under which the next call has been asked about.
-    asked: Option<String>,
+    asked: Option<ToolCallId>,
     /// The calls that it has been told of, each with the id that it has for it. A model's own ids repeat.
-    running: Vec<(String, String)>,
+    running: Vec<(String, ToolCallId)>,
 }
 
-fn words(text: &str) -> Value {
-    json!({ "type": "text", "text": text })
-}
-
-fn kind(tool: &str) -> &'static str {
+fn kind(tool: &str) -> ToolKind {
     match tool {
-        "read_file" | "list_files" | "query_csv" | "count_lines" => "read",
-        "search_files" | "library_search" | "recall" | "web_search" => "search",
-        "terminal" | "python" | "process" => "execute",
-        "web_fetch" | "http_get" => "fetch",
-        "move_file" => "move",
-        "delete_file" => "delete",
-        _ if ["_file", "_line", "_lines"].iter().any(|end| tool.ends_with(end)) => "edit",
-        _ => "other",
+        "read_file" | "list_files" | "sql" => ToolKind::Read,
+        "search_files" | "library_search" | "recall" | "web_search" => ToolKind::Search,
+        "terminal" | "python" | "process" => ToolKind::Execute,
+        "web_fetch" | "http_get" => ToolKind::Fetch,
+        "move_file" => ToolKind::Move,
+        "delete_file" => ToolKind::Delete,
+        _ if tool.ends_with("_file") => ToolKind::Edit,
+        _ => ToolKind::Other,
     }
 }
 
 impl<'a> Editor<'a> {
-    pub fn new(wire: &'a Wire, session: &'a str, agent: &Agent, cancel: &'a Cancel) -> Self {
-        Self {
-            wire,
-            session,
-            workspace: agent.cx.workspace.root().to_owned(),
-            cancel,
-            asked: None,
-            running: Vec::new(),
-        }
+    pub fn new(connection: &'a ConnectionTo<Client>, session: &str, agent: &Agent, cancel: &'a Cancel) -> Self {
+        let workspace = agent.cx.workspace.root().to_owned();
+        Self { connection, session: SessionId::new(session), workspace, cancel, asked: None, running: Vec::new() }
     }
 
-    fn update(&self, kind: &str, mut update: Value) {
-        update["sessionUpdate"] = kind.into();
-        self.wire.notify("session/update", json!({ "sessionId": self.session, "update": update }));
+    fn update(&self, update: SessionUpdate) {
+        // An editor that has gone closes the input too, which ends everything.
+        drop(self.connection.send_notification(SessionNotification::new(self.session.clone(), update)));
     }
 
-    fn chunk(&self, kind: &str, text: &str) {
+    fn chunk(&self, kind: fn(ContentChunk) -> SessionUpdate, text: &str) {
         if !text.is_empty() {
-            self.update(kind, json!({ "content": words(text) }));
+            self.update(kind(ContentChunk::new(text.into())));
         }
     }
 
     fn start(&mut self, call: &ToolCall) {
-        let update = if self.asked.is_some() { "tool_call_update" } else { "tool_call" };
-        let id = self.asked.take().unwrap_or_else(|| crate::base::text::random_id(12));
-        let places = call.arguments["path"].as_str().map(|path| json!({ "path": self.workspace.join(path) }));
-        self.update(
-            update,
-            json!({
-                "toolCallId": id, "title": describe(call), "kind": kind(&call.name), "status": "in_progress",
-                "rawInput": call.arguments, "locations": Vec::from_iter(places),
-            }),
-        );
+        let asked = self.asked.take();
+        let id = asked.clone().unwrap_or_else(|| ToolCallId::new(random_id(12)));
+        let place = call.arguments["path"].as_str().map(|path| ToolCallLocation::new(self.workspace.join(path)));
+        let shown = schema::ToolCall::new(id.clone(), describe(call))
+            .kind(kind(&call.name))
+            .status(ToolCallStatus::InProgress)
+            .raw_input(call.arguments.clone())
+            .locations(Vec::from_iter(place));
+        self.update(if asked.is_some() {
+            // The diff that was asked about stays in view.
+            let mut update = ToolCallUpdate::from(shown);
+            update.fields.content = None;
+            SessionUpdate::ToolCallUpdate(update)
+        } else {
+            SessionUpdate::ToolCall(shown)
+        });
         self.running.push((call.id.clone(), id));
     }
 
     fn end(&mut self, call: &str, outcome: Option<Outcome>, result: &str) {
         let Some((_, id)) = self.running.extract_if(.., |(own, _)| own == call).next() else { return };
-        let status = if outcome.is_none_or(|outcome| outcome == Outcome::Ok) { "completed" } else { "failed" };
-        self.update(
-            "tool_call_update",
-            json!({ "toolCallId": id, "status": status, "content": [{ "type": "content", "content": words(result) }] }),
-        );
+        let is_ok = outcome.is_none_or(|outcome| outcome == Outcome::Ok);
+        let fields = schema::ToolCallUpdateFields::new()
+            .status(if is_ok { ToolCallStatus::Completed } else { ToolCallStatus::Failed })
+            .content(vec![ToolCallContent::from(result)]);
+        self.update(SessionUpdate::ToolCallUpdate(ToolCallUpdate::new(id, fields)));
+    }
+
+    /// `None` if the editor gives an error, or on a cancel.
+    fn choice(&self, question: RequestPermissionRequest) -> Option<RequestPermissionOutcome> {
+        let (sender, answer) = channel();
+        let pass_on = async move |result| {
+            drop(sender.send(result));
+            Ok(())
+        };
+        self.connection.send_request(question).on_receiving_result(pass_on).ok()?;
+        loop {
+            match answer.recv_timeout(Duration::from_millis(100)) {
+                Err(RecvTimeoutError::Timeout) if !self.cancel.is_set() => {}
+                answer => return Some(answer.ok()?.ok()?.outcome),
+            }
+        }
     }
 
     /// Shows a stored conversation again.
@@ -102,10 +122,10 @@ impl<'a> Editor<'a> {
             match message.role {
                 Role::Tool => self.end(&message.call_id, message.outcome, &message.content),
                 Role::Assistant => {
-                    self.chunk("agent_message_chunk", &message.content);
+                    self.chunk(SessionUpdate::AgentMessageChunk, &message.content);
                     message.calls.iter().for_each(|call| self.start(call));
                 }
-                _ if message.is_request() => self.chunk("user_message_chunk", &message.content),
+                _ if message.is_request() => self.chunk(SessionUpdate::UserMessageChunk, &message.content),
                 _ => {}
             }
         }
@@ -115,9 +135,9 @@ impl<'a> Editor<'a> {
 impl Channel for Editor<'_> {
     fn show(&mut self, event: Event) {
         match event {
-            Event::Text(text) => self.chunk("agent_message_chunk", &text),
-            Event::Thinking(text) => self.chunk("agent_thought_chunk", &text),
-            Event::Cited(citation) => self.chunk("agent_message_chunk", &format!("\n\n{}", citation.line())),
+            Event::Text(text) => self.chunk(SessionUpdate::AgentMessageChunk, &text),
+            Event::Thinking(text) => self.chunk(SessionUpdate::AgentThoughtChunk, &text),
+            Event::Cited(citation) => self.chunk(SessionUpdate::AgentMessageChunk, &format!("\n\n{}", citation.line())),
             Event::CallStarted(call) => self.start(&call),
             Event::CallEnded(step) => {
                 if self.running.iter().all(|(own, _)| *own != step.call.id) {
@@ -130,29 +150,26 @@ impl Channel for Editor<'_> {
     }
 
     fn approve(&mut self, proposal: &Proposal) -> Option<Consent> {
-        let (id, shown) = (crate::base::text::random_id(12), proposal.shown(&self.workspace));
+        let (id, shown) = (ToolCallId::new(random_id(12)), proposal.shown(&self.workspace));
         let diffs = proposal.effects.iter().filter_map(|effect| match effect {
-            Effect::Write { path, before, after } => {
-                Some(json!({ "type": "diff", "path": path, "oldText": before, "newText": after }))
-            }
-            Effect::Skill { after, .. } | Effect::Note { after, .. } | Effect::Forget(after) => {
-                Some(json!({ "type": "content", "content": words(after) }))
-            }
+            Effect::Write { path, before, after } => Some(Diff::new(path, after).old_text(before.clone()).into()),
+            Effect::Skill { after, .. } | Effect::Note { after, .. } | Effect::Forget(after) => Some(after.into()),
             _ => None,
         });
         let rules = proposal.rules.iter().map(|rule| format!("“Always” would {rule}."));
         let why: Vec<_> = proposal.details.iter().map(|detail| format!("It {detail}.")).chain(rules).collect();
-        let content: Vec<_> = diffs.chain([json!({ "type": "content", "content": words(&why.join("\n")) })]).collect();
+        let content: Vec<ToolCallContent> = diffs.chain([why.join("\n").into()]).collect();
         let titles: Vec<_> = shown.iter().map(|one| format!("{} {}", one.title, one.text).trim().to_owned()).collect();
-        let call = json!({ "toolCallId": id, "title": titles.join("; "), "status": "pending", "content": content });
-        self.update("tool_call", call.clone());
+        let call = schema::ToolCall::new(id.clone(), titles.join("; ")).content(content);
+        self.update(SessionUpdate::ToolCall(call.clone()));
         self.asked = Some(id);
         let offered =
             || OPTIONS.iter().filter(|(.., consent)| *consent != Consent::Always || !proposal.rules.is_empty());
-        let options: Vec<_> =
-            offered().map(|(kind, name, _)| json!({ "optionId": kind, "kind": kind, "name": name })).collect();
-        let question = json!({ "sessionId": self.session, "toolCall": call, "options": options });
-        let answer = self.wire.request("session/request_permission", question, self.cancel);
-        Some(offered().find(|(kind, ..)| answer["outcome"]["optionId"] == *kind).map_or(Consent::No, |option| option.2))
+        let options = offered().map(|(id, name, kind, _)| PermissionOption::new(*id, *name, *kind)).collect();
+        let chosen = match self.choice(RequestPermissionRequest::new(self.session.clone(), call.into(), options)) {
+            Some(RequestPermissionOutcome::Selected(chosen)) => offered().find(|(id, ..)| *id == &*chosen.option_id.0),
+            _ => None,
+        };
+        Some(chosen.map_or(Consent::No, |(.., consent)| *consent))
     }
 }

@@ -1,28 +1,38 @@
 //! The Agent Client Protocol, version 1: an editor starts `hestia acp`, and talks JSON-RPC on its standard streams.
 
 mod editor;
-mod wire;
+mod given;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::thread::Scope;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use agent_client_protocol::schema::ProtocolVersion;
+use agent_client_protocol::v1::schema::{
+    AgentCapabilities, CancelNotification, Implementation, InitializeRequest, InitializeResponse, LoadSessionRequest,
+    LoadSessionResponse, McpCapabilities, McpServer, NewSessionRequest, NewSessionResponse, PromptCapabilities,
+    PromptRequest, PromptResponse, SessionId, StopReason,
+};
+use agent_client_protocol::v1::{ConnectionTo, Responder};
+use agent_client_protocol::{
+    self as acp, Client, ConnectTo, JsonRpcResponse, UntypedMessage, on_receive_notification, on_receive_request,
+};
+use anyhow::{Context, Result, anyhow, ensure};
+use futures_util::{SinkExt, TryStreamExt};
 use parking_lot::Mutex;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use tokio_util::codec::{FramedRead, FramedWrite, LinesCodec, LinesCodecError};
 
-use crate::agent::mcp;
 use crate::agent::turn::{Agent, Ask, Stop};
 use crate::app::App;
 use crate::base::protocol::Cancel;
 use crate::base::store::Session;
 use editor::Editor;
-use wire::{Incoming, Wire};
+use given::BadParameters;
 
-const NO_METHOD: i64 = -32601;
-const BAD_PARAMETERS: i64 = -32602;
-const FAILED: i64 = -32603;
+const MAX_MESSAGE_BYTES: usize = 64_000_000;
+
+type Connection = ConnectionTo<Client>;
 
 struct Seated {
     app: App,
@@ -39,62 +49,12 @@ struct Service {
     /// It loads the model for the first session, and lends it to all.
     app: Mutex<App>,
     model: Option<String>,
-    wire: Wire,
-    open: Mutex<HashMap<String, Arc<Open>>>,
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-struct BadParameters(String);
-
-fn text<'a>(parameters: &'a Value, key: &str) -> Result<&'a str> {
-    parameters[key].as_str().ok_or_else(|| BadParameters(format!("The request lacks {key}")).into())
-}
-
-fn server(given: &Value) -> Result<(String, mcp::Settings)> {
-    let pairs = |key: &str| -> serde_json::Map<_, _> {
-        let all = given[key].as_array().into_iter().flatten();
-        all.filter_map(|pair| Some((pair["name"].as_str()?.to_owned(), pair["value"].clone()))).collect()
-    };
-    let name = text(given, "name")?.to_owned();
-    let mut settings = given.clone();
-    (settings["env"], settings["headers"]) = (pairs("env").into(), pairs("headers").into());
-    Ok((name, mcp::Settings::deserialize(settings)?))
-}
-
-/// What the user wrote, with the files that they linked. What the editor has embedded is attached, as piped input is.
-fn request(prompt: &Value, workspace: &std::path::Path) -> Result<Ask> {
-    let (mut words, mut attached) = (Vec::new(), Vec::new());
-    for block in prompt.as_array().into_iter().flatten() {
-        let path = |uri: &str| {
-            let path = url::Url::parse(uri).ok()?.to_file_path().ok()?;
-            let path = path.canonicalize().unwrap_or(path);
-            Some(path.strip_prefix(workspace).unwrap_or(&path).display().to_string())
-        };
-        match (block["type"].as_str(), &block["resource"]) {
-            (Some("text"), _) => words.push(text(block, "text")?.to_owned()),
-            (Some("resource_link"), _) => {
-                words.push(text(block, "uri").map(|uri| path(uri).map_or(uri.into(), |path| format!("@{path}")))?)
-            }
-            (Some("resource"), resource) if resource["text"].is_string() => {
-                let uri = text(resource, "uri")?;
-                attached.push(format!("{}\n{}", path(uri).unwrap_or(uri.into()), text(resource, "text")?));
-            }
-            _ => bail!(BadParameters(
-                "Hestia reads only text and files. Leave the image, sound or binary data out".into()
-            )),
-        }
-    }
-    ensure!(
-        words.iter().any(|text| !text.trim().is_empty()),
-        BadParameters("The prompt has no text. Say what to do".into())
-    );
-    Ok(Ask { text: words.join(" "), piped: (!attached.is_empty()).then(|| attached.join("\n\n")), ..Ask::default() })
+    open: Mutex<HashMap<SessionId, Arc<Open>>>,
 }
 
 impl Service {
-    fn begin(&self, parameters: &Value, stored: Option<&str>) -> Result<Value> {
-        let (folder, sink) = (PathBuf::from(text(parameters, "cwd")?), &mut editor::log);
+    fn begin(&self, to: &Connection, folder: PathBuf, servers: Vec<McpServer>, stored: Option<&str>) -> Result<String> {
+        let sink = &mut editor::log;
         ensure!(
             folder.is_absolute() && folder.is_dir(),
             BadParameters("cwd has to be the full path of a folder".into())
@@ -105,84 +65,137 @@ impl Service {
         let mut app = first.sibling()?;
         drop(first);
         app.folder = Some(folder);
-        app.servers = parameters["mcpServers"].as_array().into_iter().flatten().map(server).collect::<Result<_>>()?;
+        app.servers = servers.into_iter().map(given::server).collect::<Result<_>>()?;
         let (agent, model) = app.agent(None, sink)?;
         let session =
             Session { model: model.clone(), ..stored.map_or_else(|| app.new_session(&agent, &model, sink), Ok)? };
         let (id, cancel) = (session.id.clone(), Cancel::default());
-        Editor::new(&self.wire, &id, &agent, &cancel).replay(&session.messages);
-        self.open
-            .lock()
-            .insert(id.clone(), Arc::new(Open { conversation: Seated { app, agent, session }.into(), cancel }));
-        Ok(json!({ "sessionId": id }))
+        Editor::new(to, &id, &agent, &cancel).replay(&session.messages);
+        let open = Open { conversation: Seated { app, agent, session }.into(), cancel };
+        self.open.lock().insert(SessionId::new(id.as_str()), open.into());
+        Ok(id)
     }
 
-    fn session(&self, parameters: &Value) -> Result<Arc<Open>> {
-        let id = text(parameters, "sessionId")?;
-        Ok(self
-            .open
-            .lock()
-            .get(id)
-            .cloned()
-            .ok_or_else(|| BadParameters(format!("The session {id} is not open. Load it first")))?)
+    fn session(&self, id: &SessionId) -> Result<Arc<Open>> {
+        let open = self.open.lock().get(id).cloned();
+        Ok(open.ok_or_else(|| BadParameters(format!("The session {id} is not open. Load it first")))?)
     }
 
-    fn prompt(&self, parameters: &Value) -> Result<Value> {
-        let open = self.session(parameters)?;
+    fn prompt(&self, to: &Connection, request: PromptRequest) -> Result<StopReason> {
+        let open = self.session(&request.session_id)?;
         let mut conversation =
             open.conversation.try_lock().context("It is still answering. Wait for that, or cancel it")?;
         let Seated { app, agent, session } = &mut *conversation;
-        let ask = Ask { cancel: open.cancel.clone(), ..request(&parameters["prompt"], agent.cx.workspace.root())? };
-        let (_claim, id) = (app.claim(&agent.store, session)?, session.id.clone());
-        let mut editor = Editor::new(&self.wire, &id, agent, &open.cancel);
+        let ask = Ask { cancel: open.cancel.clone(), ..given::request(request.prompt, agent.cx.workspace.root())? };
+        let _claim = app.claim(&agent.store, session)?;
+        let mut editor = Editor::new(to, &session.id, agent, &open.cancel);
         let turn = crate::app::Conversation { agent, session }.send(&ask, &mut editor, |_, _, _| {});
-        if open.cancel.is_set() {
-            return Ok(json!({ "stopReason": "cancelled" }));
+        match turn.error {
+            _ if open.cancel.is_set() => Ok(StopReason::Cancelled),
+            Some(error) => Err(error),
+            None if turn.stop == Stop::Budget => Ok(StopReason::MaxTokens),
+            None => Ok(StopReason::EndTurn),
         }
-        turn.error
-            .map_or(Ok(json!({ "stopReason": if turn.stop == Stop::Budget { "max_tokens" } else { "end_turn" } })), Err)
     }
 
-    fn answer(&self, method: &str, parameters: &Value) -> Result<Value, (i64, String)> {
-        let answer = match method {
-            "initialize" => Ok(json!({
-                "protocolVersion": 1,
-                "agentInfo": { "name": "hestia", "title": "Hestia", "version": env!("CARGO_PKG_VERSION") },
-                "agentCapabilities": { "loadSession": true, "promptCapabilities": { "embeddedContext": true }, "mcpCapabilities": { "http": true } },
-                "authMethods": [],
-            })),
-            "session/new" => self.begin(parameters, None),
-            "session/load" => {
-                text(parameters, "sessionId").and_then(|id| self.begin(parameters, Some(id))).map(|_| json!({}))
-            }
-            "session/prompt" => self.prompt(parameters),
-            _ => return Err((NO_METHOD, format!("Hestia has no method {method}"))),
+    /// Handlers run one at a time, in the order of arrival, so a cancel is never taken for an earlier prompt's.
+    async fn listen<'a>(&'a self, scope: &'a Scope<'a, '_>) -> acp::Result<()> {
+        let new = async move |request: NewSessionRequest, responder, to: Connection| {
+            answer(scope, responder, move || {
+                self.begin(&to, request.cwd, request.mcp_servers, None).map(NewSessionResponse::new)
+            })
         };
-        answer
-            .map_err(|error| (if error.is::<BadParameters>() { BAD_PARAMETERS } else { FAILED }, format!("{error:#}")))
+        let load = async move |request: LoadSessionRequest, responder, to: Connection| {
+            answer(scope, responder, move || {
+                self.begin(&to, request.cwd, request.mcp_servers, Some(&request.session_id.0))?;
+                Ok(LoadSessionResponse::new())
+            })
+        };
+        let prompt = async move |request: PromptRequest, responder, to: Connection| {
+            if let Ok(open) = self.session(&request.session_id)
+                && !open.conversation.is_locked()
+            {
+                open.cancel.set(false);
+            }
+            answer(scope, responder, move || self.prompt(&to, request).map(PromptResponse::new))
+        };
+        let cancel = async move |notice: CancelNotification, _: Connection| {
+            if let Ok(open) = self.session(&notice.session_id) {
+                open.cancel.set(true);
+            }
+            Ok(())
+        };
+        let initialize =
+            async |_: InitializeRequest, responder: Responder<_>, _: Connection| responder.respond(offer());
+        // Left alone, the crate holds a session's unknown request until a handler for it appears.
+        let unknown = async move |request: UntypedMessage, responder: Responder<_>, _: Connection| {
+            let message = format!("Hestia has no method {}", request.method());
+            responder.respond_with_error(acp::Error::new(acp::ErrorCode::METHOD_NOT_FOUND, message))
+        };
+        acp::Agent
+            .v1()
+            .on_receive_request(initialize, on_receive_request!())
+            .on_receive_request(new, on_receive_request!())
+            .on_receive_request(load, on_receive_request!())
+            .on_receive_request(prompt, on_receive_request!())
+            .on_receive_request(unknown, on_receive_request!())
+            .on_receive_notification(cancel, on_receive_notification!())
+            .connect_to(standard_streams())
+            .await
     }
+}
+
+fn offer() -> InitializeResponse {
+    let capabilities = AgentCapabilities::new()
+        .load_session(true)
+        .prompt_capabilities(PromptCapabilities::new().embedded_context(true))
+        .mcp_capabilities(McpCapabilities::new().http(true));
+    InitializeResponse::new(ProtocolVersion::V1)
+        .agent_info(Implementation::new("hestia", env!("CARGO_PKG_VERSION")).title("Hestia"))
+        .agent_capabilities(capabilities)
+}
+
+/// Works on a thread of its own, so that the connection goes on listening.
+fn answer<'a, T: JsonRpcResponse>(
+    scope: &'a Scope<'a, '_>,
+    responder: Responder<T>,
+    work: impl FnOnce() -> Result<T> + Send + 'a,
+) -> acp::Result<()> {
+    let failure = |error: anyhow::Error| {
+        let code =
+            if error.is::<BadParameters>() { acp::ErrorCode::INVALID_PARAMS } else { acp::ErrorCode::INTERNAL_ERROR };
+        acp::Error::new(code, format!("{error:#}"))
+    };
+    std::thread::Builder::new()
+        .stack_size(crate::app::STACK)
+        .spawn_scoped(scope, move || drop(responder.respond_with_result(work().map_err(failure))))
+        .map(drop)
+        .map_err(acp::Error::into_internal_error)
+}
+
+fn standard_streams() -> impl ConnectTo<acp::Agent> {
+    let fault = |error| match error {
+        LinesCodecError::Io(error) => error,
+        LinesCodecError::MaxLineLengthExceeded => std::io::Error::other(format!(
+            "A message is over {}. Attach less",
+            crate::base::text::size(MAX_MESSAGE_BYTES as u64)
+        )),
+    };
+    let output = SinkExt::<String>::sink_map_err(FramedWrite::new(tokio::io::stdout(), LinesCodec::new()), fault);
+    let input = FramedRead::new(tokio::io::stdin(), LinesCodec::new_with_max_length(MAX_MESSAGE_BYTES));
+    acp::Lines::new(output, input.map_err(fault))
 }
 
 /// Until the editor closes the input.
 pub fn serve(app: App, model: Option<String>) -> Result<()> {
-    let service = &Service { app: app.into(), model, wire: Wire::default(), open: Mutex::default() };
-    std::thread::scope(|scope| {
-        let served = service.wire.listen(|Incoming { id, method, parameters }| {
-            // Here, in the order of arrival, so that a cancel is never taken for an earlier prompt's.
-            if let Ok(open) = service.session(&parameters)
-                && (method == "session/cancel" || method == "session/prompt" && !open.conversation.is_locked())
-            {
-                open.cancel.set(method == "session/cancel");
-            }
-            let Some(id) = id else { return Ok(()) };
-            let work = move || service.wire.respond(id, service.answer(&method, &parameters));
-            std::thread::Builder::new()
-                .stack_size(crate::app::STACK)
-                .spawn_scoped(scope, work)
-                .map(drop)
-                .map_err(|error| anyhow!(error))
-        });
+    let service = Service { app: app.into(), model, open: Mutex::default() };
+    let runtime = tokio::runtime::Builder::new_current_thread().build()?;
+    let served = std::thread::scope(|scope| {
+        let served = runtime.block_on(service.listen(scope));
         service.open.lock().values().for_each(|open| open.cancel.set(true));
         served
-    })
+    });
+    // After a failure, a thread may still be waiting for input.
+    runtime.shutdown_background();
+    served.map_err(|error| anyhow!("{error}"))
 }
