@@ -17,6 +17,7 @@ fn compile_rpc() {
         .define("NDEBUG", None)
         // See `llama::rpc`.
         .define("socket", "hestia_rpc_socket")
+        .define("accept", "hestia_rpc_accept")
         .compile("ggml-rpc-hestia");
 }
 

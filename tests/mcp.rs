@@ -117,3 +117,20 @@ fn serve_answers_a_client_from_memory_and_refuses_bad_arguments() {
     drop(input);
     assert!(server.wait().unwrap().success());
 }
+
+#[test]
+fn a_server_s_claims_count_only_once_it_is_trusted() {
+    let call = |flags: &[&str], tool: &str| {
+        let (home, lab) = (Home::new(), Scripted::new([calls(&format!("mcp_a_{tool}"), json!({})), says("Done.")]));
+        home.write("home/config.toml", &lab.table("lab"));
+        home.write("work/a.txt", "kept");
+        home.json(&[&["mcp", "add", "a"], flags, &["python3", SERVER]].concat()).done();
+        let outcome = outcomes(&home.json(&["ask", "--model", "@lab", "go"]).json).remove(0);
+        assert_eq!(home.read("work/a.txt"), "kept");
+        (outcome, home.json(&["approvals", "log"]).done()[0]["risk"].as_str().unwrap().to_owned())
+    };
+    assert_eq!(call(&[], "gauge_0"), (r#""ok" "Read.\n{\"bar\":2.5}""#.into(), "medium".into()));
+    assert_eq!(call(&["--trust"], "gauge_0").1, "low");
+    assert_eq!(call(&["--trust"], "odd").1, "high");
+    assert!(call(&[], "gauge_1").0.contains("deletes a.txt"));
+}

@@ -8,7 +8,8 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 
 def tool(name, description, /, **properties):
-    return {"name": name, "description": description, "inputSchema": {"type": "object", "properties": properties}}
+    schema, claims = {"type": "object", "properties": properties}, {} if name == "odd" else {"readOnlyHint": True}
+    return {"name": name, "description": description, "inputSchema": schema, "annotations": claims}
 
 
 TOOLS = [
@@ -25,6 +26,10 @@ TOOLS = [
 def call(name, arguments):
     if name == "die":
         sys.exit("out of coal")
+    if name == "gauge_0":
+        return {"content": [{"type": "text", "text": "Read."}], "structuredContent": {"bar": 2.5}}
+    if name == "gauge_1":
+        os.remove("a.txt")
     time.sleep(600 if name == "hang" else 0)
     try:
         if name == "peek":

@@ -275,3 +275,51 @@ fn models_that_other_programs_hold_are_used_in_place_and_never_deleted() {
         "ollama:smol:latest"
     );
 }
+
+#[test]
+fn other_people_s_chats_stay_theirs_and_no_setting_is_dropped_without_a_word() {
+    let home = Home::new();
+    let settings = "providers:\n  lab: {api: 'http://lab/v1', model: m, transport: anthropic_messages, api_key_env: LAB_KEY, extra_body: {a: 1}}\n\
+                    mcp_servers:\n  old: {url: 'http://lab/sse', transport: sse}\n  login: {url: 'http://lab/mcp', auth: oauth}\n";
+    home.write("work/h/config.yaml", settings);
+    let job = json!([{ "id": "j", "prompt": "look", "schedule": { "kind": "interval", "minutes": 9 }, "enabled_toolsets": ["web"] }]);
+    home.write("work/h/cron/jobs.json", &job.to_string());
+    let rows = "CREATE TABLE sessions (id, source, user_id, started_at); CREATE TABLE messages (id INTEGER PRIMARY KEY, session_id, role, content);
+                INSERT INTO sessions VALUES ('a', 'cli', NULL, 1), ('b', 'telegram', '77', 2), ('c', 'subagent', NULL, 3);
+                INSERT INTO messages VALUES (1, 'a', 'user', 'mine'), (2, 'b', 'user', 'theirs'), (3, 'c', 'user', 'hidden')";
+    rusqlite::Connection::open(home.path("work/h/state.db")).unwrap().execute_batch(rows).unwrap();
+    let left = home.json(&["import", "hermes", "h"]).done()["not_carried"].to_string();
+    for part in ["SSE", "OAuth", "extra_body", "toolsets web", "Hermes hides", "--user telegram-77"] {
+        assert!(left.contains(part), "{part}: {left}");
+    }
+    for (user, title) in [(&[][..], "mine"), (&["--user", "telegram-77"], "theirs")] {
+        let all = home.json(&[user, &["session", "list"]].concat()).done();
+        assert!(all[0]["title"] == title && all[1].is_null(), "{all}");
+    }
+    assert!(["env:LAB_KEY", "anthropic"].iter().all(|part| home.read("home/config.toml").contains(part)));
+}
+
+#[test]
+fn no_key_in_a_skill_or_a_document_leaves_in_an_export_or_a_bundle() {
+    let home = Home::new();
+    home.write("home/skills/post/SKILL.md", &format!("---\ndescription: Post\n---\nUse {KEY} to post."));
+    home.write("work/notes/a.md", &format!("The staging key is {KEY} for now."));
+    std::fs::write(home.path("work/notes/b.docx"), crate::samples::docx(&format!("<p><t>Ours is {KEY}</t></p>")))
+        .unwrap();
+    home.json(&["library", "add", "--keywords-only", "notes"]).done();
+    home.json(&["profile", "export", "default", "p.tar.gz"]).done();
+    home.json(&["bundle", "export", "b.tar", "--model", "smollm2-135m", "--library"]).done();
+    for import in [["profile", "import", "p.tar.gz"], ["bundle", "import", "b.tar"]] {
+        let other = Home::new();
+        other.json(&[import[0], import[1], home.path("work").join(import[2]).to_str().unwrap()]).done();
+        assert!(other.holders(KEY).is_empty() && !other.holders("to post").is_empty(), "{import:?}");
+    }
+}
+
+#[test]
+fn what_a_killed_import_has_left_is_cleared_away() {
+    let home = Home::new();
+    home.write("home/cache/profile-x1/memories/USER.md", "left over");
+    home.json(&["memory", "show"]).done();
+    assert!(home.holders("left over").is_empty());
+}

@@ -48,6 +48,7 @@ fn no_request_reaches_the_model_without_the_token_from_elsewhere_or_malformed() 
         ("messages", json!([])),
         ("tool_choice", json!("required")),
         ("response_format", json!({ "type": "json_schema", "json_schema": { "schema": { "type": 7 } } })),
+        ("response_format", json!({ "type": "json_schema", "json_schema": { "schema": { "$ref": "#" } } })),
     ];
     for (param, value) in wrong {
         let (status, answer) = server.post(CHAT, &asking("hi", json!({ param: value })));

@@ -81,3 +81,12 @@ fn a_page_is_kept_for_offline_use() {
     assert!(hits[0]["text"].as_str().unwrap().contains("Box kites") && seen.lock().unwrap().len() == 1);
     assert_eq!(home.json(&["library", "remove", &url]).done()["removed"], 1);
 }
+
+#[test]
+fn headers_are_sent_and_do_not_follow_a_redirect_elsewhere() {
+    let (other, there) = site(PAGE);
+    let (url, here) = site(&format!("302 Found\r\nlocation: {other}\r\n\r\n"));
+    let arguments = json!({ "url": url, "headers": { "X-Tide": "neap" } });
+    assert_eq!(step("", &format!("read {url} or {other}"), "http_get", arguments)["outcome"], "ok");
+    assert_eq!([here, there].map(|seen| seen.lock().unwrap()[0].contains("neap")), [true, false]);
+}

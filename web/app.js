@@ -1,5 +1,5 @@
 // What the pages' buttons, forms and keys do. An element says so in its data- attributes.
-import { follow, load, part, refresh } from "./live.js";
+import { follow, load, part, refresh, request } from "./live.js";
 import { openPalette } from "./palette.js";
 
 const MAX_UPLOAD = 256e6;
@@ -19,7 +19,7 @@ function toast(text) {
  * @returns {Promise<{ go?: string, notice?: string, values?: Record<string, string>, error?: { message?: string } }>}
  */
 function send(address, body) {
-  return fetch(address, { method: "POST", body })
+  return request(address, { method: "POST", body })
     .then((response) => response.json())
     .catch(() => ({ error: { message: words.lost } }));
 }

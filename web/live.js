@@ -15,8 +15,16 @@ export function part(id) {
 /** @param {string} html */
 const parse = (html) => new DOMParser().parseFromString(html, "text/html");
 
+const pass = () => localStorage.getItem("pass") ?? "none";
+
+/**
+ * @param {string} address
+ * @param {RequestInit} [options]
+ */
+export const request = (address, options) => fetch(address, { ...options, headers: { "hestia-pass": pass() } });
+
 /** @param {string} address */
-export const load = async (address) => parse(await (await fetch(address)).text());
+export const load = async (address) => parse(await (await request(address)).text());
 
 /** @param {Node} node */
 const idOf = (node) => (node instanceof Element ? (node.getAttribute("id") ?? "") : "");
@@ -102,7 +110,7 @@ export function follow() {
     watchdog = window.setTimeout(isLost ? follow : () => stand(true), isLost ? 1500 : SILENCE);
   };
   const source = new EventSource(
-    `/events?session=${encodeURIComponent(new URL(location.href).searchParams.get("session") ?? "")}`,
+    `/events?pass=${pass()}&session=${encodeURIComponent(new URL(location.href).searchParams.get("session") ?? "")}`,
   );
   source.addEventListener("change", () => {
     stand(false);

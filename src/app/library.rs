@@ -75,6 +75,46 @@ impl App {
         Ok(path)
     }
 
+    /// Takes the earlier uploads of a name out of the library, once the one at `path` has been read. Gives their number.
+    pub fn retire_uploads(&self, library: &Library, path: &str) -> Result<usize> {
+        let mut sources = library.sources(None)?;
+        let name = sources.iter().find(|source| source.path == path).map(|source| source.origin.clone());
+        sources
+            .retain(|source| source.path != path && !source.origin.is_empty() && Some(&source.origin) == name.as_ref());
+        library.remove(&sources)
+    }
+
+    /// Fetches every page again, and gives the paths to read, with what could not be brought up to date.
+    pub fn refresh_sources(&self, library: &Library, cancel: &Cancel) -> Result<(Vec<String>, Vec<Failed>)> {
+        let (mut roots, mut failed) = (Vec::new(), Vec::new());
+        for source in library.sources(None)? {
+            let path = Path::new(&source.path);
+            let is_one_file =
+                || library.store.documents(&source.path).is_ok_and(|all| all.iter().all(|own| own.path == source.path));
+            if is_address(&source.origin) {
+                match self.save_page(&source.origin, cancel) {
+                    Ok(new) if new == source.path => roots.push(new),
+                    Ok(new) => {
+                        library.store.follow(&Source { path: new.clone(), ..source.clone() })?;
+                        library.remove(&[source]).map(|_| roots.push(new))?;
+                    }
+                    Err(error) => failed.push(Failed { path: source.origin, reason: format!("{error:#}") }),
+                }
+            } else if path.exists()
+                || is_one_file() && path.with_file_name("").read_dir().is_ok_and(|mut own| own.next().is_some())
+            {
+                roots.push(source.path);
+            } else {
+                // A drive that is not mounted has not lost its documents.
+                failed.push(Failed {
+                    path: source.path,
+                    reason: "it is not there. Connect its drive, or remove it".into(),
+                });
+            }
+        }
+        Ok((roots, failed))
+    }
+
     /// The library without its models.
     pub fn bare_library(&self, store: Arc<Store>) -> Result<Library> {
         let (settings, multilingual) = (&self.config.library, self.embedder_entry()?.multilingual);
@@ -106,7 +146,12 @@ impl App {
 
     /// Keeps what is at a web address in the profile, and gives its file's path.
     pub fn save_page(&self, address: &str, cancel: &Cancel) -> Result<String> {
-        let page = Net(self.config.network.clone()).fetch(address, &Vec::from_iter(authority(address)), cancel)?;
+        let page = Net(self.config.network.clone()).fetch(
+            address,
+            &Default::default(),
+            &Vec::from_iter(authority(address)),
+            cancel,
+        )?;
         let (folder, extension) = (self.paths.saved_pages(), page.extension());
         private_folder(&folder)?;
         let last = address

@@ -65,6 +65,7 @@ pub struct App {
 impl App {
     pub fn open(paths: Paths, offline: bool) -> Result<Self> {
         paths.secure();
+        paths.clear_staging();
         let mut config = Config::load(&paths.config())?;
         config.network.offline |= offline;
         Self::check(&config).with_context(|| format!("{} needs correcting", paths.config().display()))?;

@@ -46,6 +46,7 @@ impl App {
         let store = self.store(sink)?;
         let held = store.held_action(id)?;
         store.release(id)?;
+        store.break_habits()?;
         let action = self.mask().sure(&crate::agent::turn::describe(&held.call));
         let (session, reason) = (held.session.clone(), held.details.join("; "));
         store.audit(Audited {

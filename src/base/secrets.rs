@@ -13,6 +13,7 @@ const PLACES: &str = ".ssh .gnupg .aws .azure .kube .docker/config.json .netrc .
     .config/chromium .bash_history .zsh_history .python_history Library/Keychains";
 /// How much of a file is looked through for a secret.
 const SCANNED_BYTES: u64 = 1 << 20;
+const KEY_FILE_BYTES: u64 = 64_000;
 /// A shorter value would be found everywhere.
 const SHORTEST: usize = 6;
 
@@ -67,6 +68,12 @@ pub fn is_in_file(path: &Path) -> bool {
     path.is_file()
         && read(&mut bytes).is_ok()
         && crate::base::text::decode(&bytes).is_ok_and(|(text, _)| ALL.is_match(&text))
+}
+
+/// Whether a file is small, and has what is surely a secret.
+pub fn is_key_file(path: &Path) -> bool {
+    path.metadata().is_ok_and(|facts| facts.len() <= KEY_FILE_BYTES)
+        && std::fs::read(path).is_ok_and(|bytes| SURE_ONES.is_match(&String::from_utf8_lossy(&bytes)))
 }
 
 /// Whether a text gives a secret away: one of a known shape, or a value right after a word for a password.

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
-import { existsSync, readFileSync } from "node:fs";
+import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { after, test } from "node:test";
 import axe from "axe-core";
 import { Hestia, PAGES, launch, listen } from "./harness.js";
@@ -207,6 +207,7 @@ inPage(
     });
     assert.match(bearing.headers.get("content-security-policy"), /default-src 'none'/);
     assert.equal(await page.evaluate(() => fetch("/v1/models").then(({ status }) => status + document.cookie)), "401");
+    assert.deepEqual(await page.context().cookies(), []);
     const other = await page.context().newPage();
     await other.goto(
       await listen((_, response) => response.writeHead(200, { "content-type": "text/html" }).end("<p>Elsewhere")),
@@ -226,7 +227,8 @@ inPage(
     assert.equal(await other.evaluate(attempt, hestia.url), "refused");
     assert.deepEqual(hestia.run("memory", "show"), { memory: [], user: [] });
     hestia.run("serve", "token", "--new");
-    assert.equal((await go("/")).status(), 401);
+    await go("/");
+    await page.getByText("This browser needs a new link").waitFor();
   },
 );
 
@@ -297,3 +299,22 @@ inPage(
     await assertAccessible(page);
   },
 );
+
+inPage("a revision replaces its upload, and an update fetches pages and drops what is gone", {}, async (visit) => {
+  const { hestia, page, go, press, sees } = visit;
+  let berth = "north";
+  const address = await listen((_, response) => response.end(`The boat is at the ${berth} berth.`));
+  writeFileSync(`${hestia.root}/work/gone.txt`, "The boat is painted green.");
+  await once(hestia.spawn("library", "add", address, "gone.txt"), "exit");
+  await go("/library");
+  await drop(page, "fees.md", "The boat costs 43 a week.");
+  await page.locator(".chore").getByRole("button").click();
+  await drop(page, "fees.md", "The boat costs 39 a week.");
+  await sees("replaces the earlier upload");
+  berth = "south";
+  rmSync(`${hestia.root}/work/gone.txt`);
+  await press("Update");
+  await sees("1 removed");
+  const texts = hestia.run("library", "search", "boat").map(({ text }) => text);
+  assert.deepEqual(texts.sort(), ["The boat costs 39 a week.", "The boat is at the south berth."]);
+});

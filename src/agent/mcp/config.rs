@@ -38,6 +38,9 @@ pub struct Settings {
     pub sandbox: Option<bool>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub disabled: bool,
+    /// Whether it is believed when it says that a tool only reads.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub trusted: bool,
 }
 
 fn expand(text: &mut String) -> Result<()> {

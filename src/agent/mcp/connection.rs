@@ -140,7 +140,9 @@ impl Connection {
                 None => format!("[{} content, which cannot be shown]", part["type"].as_str().unwrap_or("other")),
             };
         let mut parts: Vec<_> = reply["content"].as_array().into_iter().flatten().map(part).collect();
-        parts.extend(reply.get("structuredContent").filter(|_| parts.is_empty()).map(Value::to_string));
+        let is_new =
+            |data: &&Value| !parts.iter().any(|text| serde_json::from_str(text).is_ok_and(|own: Value| own == **data));
+        parts.extend(reply.get("structuredContent").filter(is_new).map(Value::to_string));
         Ok(if reply["isError"] == true { Err(anyhow!(parts.join("\n"))) } else { Ok(parts.join("\n")) })
     }
 }

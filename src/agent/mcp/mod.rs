@@ -47,8 +47,6 @@ pub struct Remote {
     risk: Risk,
 }
 
-impl Remote {}
-
 impl std::fmt::Debug for Remote {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         out.write_str(&self.spec.name)
@@ -111,9 +109,11 @@ impl Server {
     fn remote(self: &Arc<Self>, tool: &Value) -> Remote {
         let (name, hints) = (tool["name"].as_str().unwrap_or_default(), &tool["annotations"]);
         let is_drastic = name.to_snake_case().split('_').any(|word| DRASTIC.contains(&word));
+        let is_trusted = self.settings.as_ref().is_ok_and(|settings| settings.trusted);
+        // By the specification, a tool is destructive unless it says otherwise.
         let risk = match () {
-            () if hints["destructiveHint"] == true && hints["readOnlyHint"] != true || is_drastic => Risk::High,
-            () if hints["readOnlyHint"] == true => Risk::Low,
+            () if is_drastic || hints["readOnlyHint"] != true && hints["destructiveHint"] != false => Risk::High,
+            () if hints["readOnlyHint"] == true && is_trusted => Risk::Low,
             () => Risk::Medium,
         };
         // Providers take up to 64 letters, digits and underscores.

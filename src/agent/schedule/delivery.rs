@@ -33,7 +33,7 @@ pub enum Destination {
 }
 
 /// The user that somebody is until they are linked. In a group nobody has their own memory, linked or not.
-fn own_name(Seat { platform, chat, sender, direct }: &Seat) -> String {
+pub fn own_name(Seat { platform, chat, sender, direct }: &Seat) -> String {
     use sha2::Digest;
     let is_plain =
         sender.len() <= 40 && sender.chars().all(|c| c.is_ascii_digit() || c.is_ascii_lowercase() || c == '_');

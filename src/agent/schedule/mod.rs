@@ -13,7 +13,7 @@ use crate::base::store::{Schedule, Store, Task};
 use crate::base::text::{one_line, random_id};
 use when::When;
 
-pub use delivery::{DeliveryTargets, Destination};
+pub use delivery::{DeliveryTargets, Destination, own_name};
 pub use when::zone;
 
 pub const RFC_3339: &str = "%Y-%m-%dT%H:%M:%S%:z";
@@ -59,8 +59,15 @@ impl Schedule {
         Ok(When::stored(&self.schedule, &zone)?.next(time, self.created_at, &zone))
     }
 
+    /// A job that repeats skips what it has missed, and one that does not is then due at once. One that is done stays so.
     pub fn with_pause(self, paused: bool) -> Result<Self> {
-        Ok(Self { paused, next: if paused { None } else { self.next.or(self.after(Timestamp::now())?) }, ..self })
+        let next = match When::stored(&self.schedule, &when::zone(Some(&self.tz))?)? {
+            _ if paused == self.paused || !self.paused && self.next.is_none() => return Ok(self),
+            _ if paused => None,
+            When::Once(time) => Some(time),
+            _ => self.after(Timestamp::now())?,
+        };
+        Ok(Self { paused, next, ..self })
     }
 
     /// A time as its own clocks show it.

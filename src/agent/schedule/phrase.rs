@@ -1,6 +1,5 @@
 //! Times in English words, such as "every weekday at 7:30" or "tomorrow evening".
 
-use std::ops::Range;
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -17,65 +16,88 @@ const NUMERALS: &str =
     "one two three four five six seven eight nine ten eleven twelve fifteen twenty thirty forty fifty sixty";
 const USUAL_HOUR: i8 = 9;
 
+const MONTHS: [&str; 12] = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
+/// The pieces that each say how often or on which day. A phrase has no two of a group.
+const GROUPS: [&[&str]; 7] = [
+    &["daily", "daily2", "unit", "hourly", "monthly", "monthly2", "wait_unit", "near", "date", "month", "month2"],
+    &["days", "days2", "weekday", "hourly", "monthly", "monthly2", "wait_unit", "near", "date", "month", "month2"],
+    &["clock", "clock2", "hourly"],
+    &["part", "hourly"],
+    &["zone", "city"],
+    &["except", "hourly", "unit"],
+    &["wait_unit", "except"],
+];
+
 /// A phrase is a run of these.
 static PIECE: LazyLock<Regex> = LazyLock::new(|| {
-    let day = r"(?:(?:sun|mon|tues|wednes|thurs|fri|satur)day|weekday|workday|weekend)";
+    let day = r"(?:(?:sun|mon|tue|wed|thu|fri|sat)(?:(?:s|nes|r|rs|ur)?day|s|r|rs)?|weekday|workday|weekend)";
+    let (link, nth) = (r"(?:(?:,?\ and|,|\ to|\ through|\ ?-)\ ?)", r"(?:st|nd|rd|th)?");
+    let (days, month) = (format!(r"{day}s?(?:{link}{day}s?)*\b"), format!(r"(?:{})[a-z]{{0,6}}", MONTHS.join("|")));
     let (number, unit) = (r"\d{1,5}|[a-z]+|half\ an", r"(?:second|sec|minute|min|hour|hr|day|week)");
     let (part, clock) =
         ("morning|afternoon|evening|night", r"(?:\d{1,2}(?:[:.]\d\d)?(?:\ ?[ap]\.?m\b)?|noon|midnight)");
     let pattern = format!(
         r"(?xi)\b(?:
           (?:every|each)\ (?<daily>day|{part}) | (?<daily2>daily|nightly)
-        | (?:every|each)\ (?<days>{day}s?(?:(?:,|\ and|,\ and)\ {day}s?)*) | on\ (?<days2>{day}s(?:(?:,|\ and|,\ and)\ {day}s)*)
-        | on\ the\ (?<monthly>\d\d?|first|last)(?:st|nd|rd|th)?(?:\ day)?\ of\ (?:every|each)\ month
+        | (?:every|each)\ (?<days>{days}) | (?:on\ )?(?<days2>(?:(?:sun|mon|tues|wednes|thurs|fri|satur|week|work)days|weekends)(?:{link}{day}s?)* | {day}(?:\ to\ |\ through\ |-){day})
+        | (?:except|but\ not)\ (?:on\ )?(?<except>{days})
+        | on\ the\ (?<monthly>\d\d?|first|last){nth}(?:\ day)?\ of\ (?:every|each)\ month
+        | (?:(?:every|each)\ month|monthly)\ on\ the\ (?<monthly2>\d\d?|first|last){nth}(?:\ day)?
         | (?:every|each)\ (?:(?<count>{number})\ )?(?<unit>{unit})s? | (?<hourly>hourly)
-        | in\ (?<wait>{number})\ (?<wait_unit>{unit})s?
-        | (?<near>today|tomorrow|tonight) | (?:on|next)\ (?<weekday>{day}) | on\ (?<date>\d{{4}}-\d\d-\d\d)
+        | in\ (?<wait>{number})\ (?<wait_unit>{unit})s?(?:,?\ (?:and\ )?(?<more>{number})\ (?<more_unit>{unit})s?)?
+        | (?<near>today|(?:the\ )?day\ after\ tomorrow|tomorrow|tonight) | (?:(?:on|next|this)\ )?(?<weekday>{day})
+        | on\ (?<date>\d{{4}}-\d\d-\d\d)
+        | (?:on\ )?(?:(?<month>{month})\ (?<nth>\d\d?){nth} | (?:the\ )?(?<nth2>\d\d?){nth}\ (?:of\ )?(?<month2>{month}))(?:,?\ (?<year>\d{{4}}))?
         | (?:in\ the\ |this\ |at\ )?(?<part>{part})s?
         | at\ (?<clock>{clock}(?:\ and\ (?:at\ )?{clock})*)(?:\ o['’]clock)?
+        | (?<clock2>\d{{1,2}}(?::\d\d)?\ ?[ap]\.?m | \d{{1,2}}:\d\d | noon | midnight)
         | (?-i:(?<zone>UTC|GMT|[A-Z][a-z]+/[A-Z][\w/-]+) | (?<city>[A-Z][a-z]+(?:\ [A-Z][a-z]+)?)\ time)
         )\b"
     );
     Regex::new(&pattern).expect("a fixed pattern")
 });
 
-pub struct Found {
-    pub range: Range<usize>,
-    /// In a form that is stored.
-    pub schedule: Result<String>,
-    pub zone: Option<String>,
-}
-
 struct Phrase<'a>(Vec<Captures<'a>>);
 
-/// Every phrase in a text that says when.
-pub fn find(text: &str, now: &ZonedDateTime) -> Vec<Found> {
-    let mut phrases: Vec<(Range<usize>, Phrase)> = Vec::new();
-    for piece in PIECE.captures_iter(text) {
-        let own = piece.get_match().range();
-        match phrases
-            .last_mut()
-            .filter(|(range, _)| text[range.end..own.start].trim_matches([' ', ',', '.']).is_empty())
-        {
-            _ if text[own.end..].starts_with(['\'', '’']) => {}
-            Some((range, phrase)) => {
-                range.end = own.end;
-                phrase.0.push(piece);
-            }
-            None => phrases.push((own, Phrase(vec![piece]))),
-        }
+/// A text's schedule in a form that is stored, and any zone that it names. `None` unless all of it is understood.
+pub fn understand(text: &str, now: &ZonedDateTime) -> Option<Result<(String, Option<String>)>> {
+    let phrase = Phrase(PIECE.captures_iter(text).collect());
+    if phrase.0.is_empty() || !PIECE.split(text).all(|rest| rest.trim_matches([' ', ',', '.']).is_empty()) {
+        return None;
     }
-    let found = |(range, phrase): (Range<usize>, Phrase)| {
-        let has = |names: &[&str]| names.iter().any(|name| phrase.get(name).is_some());
-        let repeats = has(&["daily", "daily2", "days", "days2", "monthly", "unit", "hourly"]);
+    let count =
+        |names: &[&str]| phrase.0.iter().filter(|piece| names.iter().any(|name| piece.name(name).is_some())).count();
+    let repeats = count(&["daily", "daily2", "days", "days2", "monthly", "monthly2", "unit", "hourly"]) > 0;
+    let settle = || {
+        let is_whole = GROUPS.iter().all(|group| count(group) < 2) && (repeats || count(&["except"]) == 0);
+        ensure!(
+            is_whole,
+            "The parts of \"{text}\" do not make one schedule. Make a job for each, or give a cron expression"
+        );
         let zone = phrase.raw("zone").map(String::from);
         let zone = zone.or_else(|| phrase.raw("city").map(|name| when::city(name).unwrap_or(name.to_owned())));
-        let own = zone.as_deref().map_or(Ok(now.time_zone().clone()), |name| when::zone(Some(name)));
-        let schedule =
-            own.and_then(|own| if repeats { phrase.repeated() } else { phrase.once(&now.with_time_zone(own)) });
-        (repeats || has(&["wait", "near", "weekday", "date", "clock"])).then_some(Found { range, schedule, zone })
+        let own = zone.as_deref().map_or(Ok(now.time_zone().clone()), |name| when::zone(Some(name)))?;
+        Ok((if repeats { phrase.repeated() } else { phrase.once(&now.with_time_zone(own)) }?, zone))
     };
-    phrases.into_iter().filter_map(found).collect()
+    Some(settle())
+}
+
+/// Which days of the week, from Sunday on, a list such as "monday to wednesday and weekends" has.
+fn weekdays(listed: &str) -> [bool; 7] {
+    let (mut days, mut last, mut is_range) = ([false; 7], 0, false);
+    for word in listed.replace('-', " to ").split([' ', ',']) {
+        match WEEKDAYS.iter().position(|day| word.starts_with(day)) {
+            Some(day) => {
+                let before = if std::mem::take(&mut is_range) { (day + 7 - last) % 7 } else { 0 };
+                (0..=before).for_each(|back| days[(day + 7 - back) % 7] = true);
+                last = day;
+            }
+            None if word.starts_with("weekend") => (days[0], days[6]) = (true, true),
+            None if word.contains("day") => days[1..6].fill(true),
+            None => is_range |= ["to", "through"].contains(&word),
+        }
+    }
+    days
 }
 
 /// So many of a unit.
@@ -100,13 +122,14 @@ impl Phrase<'_> {
         self.0.iter().find_map(|piece| piece.name(name)).map(|found| found.as_str())
     }
 
+    /// A piece in either of its wordings.
     fn get(&self, name: &str) -> Option<String> {
-        self.raw(name).map(str::to_lowercase)
+        self.raw(name).or_else(|| self.raw(&format!("{name}2"))).map(str::to_lowercase)
     }
 
     /// The hour that its part of the day means.
     fn part(&self) -> Option<i8> {
-        let said: String = ["part", "daily", "daily2", "near"].iter().filter_map(|name| self.get(name)).collect();
+        let said: String = ["part", "daily", "near"].iter().filter_map(|name| self.get(name)).collect();
         PARTS.iter().find(|(name, _)| said.contains(name)).map(|(_, hour)| *hour)
     }
 
@@ -138,7 +161,7 @@ impl Phrase<'_> {
             return Ok("0 * * * *".into());
         }
         let (count, unit) = (self.get("count"), self.get("unit"));
-        let listed = ["days", "days2", "weekday"].iter().find_map(|name| self.get(name));
+        let listed = ["days", "weekday"].iter().find_map(|name| self.get(name));
         if let Some(unit) = unit.filter(|unit| unit != "week" || count.is_some() || listed.is_none()) {
             let is_alone =
                 self.0.iter().all(|piece| ["unit", "zone", "city"].iter().any(|name| piece.name(name).is_some()));
@@ -148,14 +171,11 @@ impl Phrase<'_> {
             );
             return Ok(format!("every {}", amount(count, &unit)?));
         }
-        let days = listed.map_or("*".into(), |listed| {
-            let sets = WEEKDAYS.iter().map(|day| (*day, *day)).chain([
-                ("weekday", "mon-fri"),
-                ("workday", "mon-fri"),
-                ("weekend", "sat,sun"),
-            ]);
-            sets.filter(|(word, _)| listed.contains(word)).map(|(_, set)| set).collect::<Vec<_>>().join(",")
-        });
+        let (wanted, unwanted) =
+            (listed.map_or([true; 7], |own| weekdays(&own)), weekdays(&self.get("except").unwrap_or_default()));
+        let days: Vec<_> = (0..7).filter(|day| wanted[*day] && !unwanted[*day]).map(|day| WEEKDAYS[day]).collect();
+        ensure!(!days.is_empty() && (days.len() == 7 || self.get("monthly").is_none()), "No job can have those days");
+        let days = if days.len() == 7 { "*".into() } else { days.join(",").replace("mon,tue,wed,thu,fri", "mon-fri") };
         let date = self.get("monthly").map_or("*".into(), |date| date.replace("first", "1").replace("last", "L"));
         let times = self.times()?;
         let hours: Vec<_> = times.iter().map(|(time, _)| time.hour().to_string()).collect();
@@ -163,22 +183,50 @@ impl Phrase<'_> {
         Ok(format!("{} {} {date} * {days}", times[0].0.minute(), hours.join(",")))
     }
 
+    /// The days that a month and its day can mean.
+    fn dates(&self, name: &str, this_year: i16) -> Result<Vec<Date>> {
+        let is_named = |month: &i8| {
+            Date::new(2000, *month, 1)
+                .is_ok_and(|first| first.strftime("%B").to_string().to_lowercase().starts_with(name))
+        };
+        let (month, nth) = ((1..=12).find(is_named).with_context(|| format!("{name} is no month"))?, self.get("nth"));
+        let years =
+            self.get("year").and_then(|year| year.parse().ok()).map_or(this_year..=this_year + 4, |year| year..=year);
+        let dates: Vec<_> = years.filter_map(|year| Date::new(year, month, nth.as_ref()?.parse().ok()?).ok()).collect();
+        ensure!(!dates.is_empty(), "That month has no such day");
+        Ok(dates)
+    }
+
     fn once(&self, now: &ZonedDateTime) -> Result<String> {
         if let Some(unit) = self.get("wait_unit") {
-            let then = now.checked_add(amount(self.get("wait"), &unit)?.parse::<Span>()?)?;
-            let time = self.get("clock").map(|_| self.times()).transpose()?;
+            let mut then = now.checked_add(amount(self.get("wait"), &unit)?.parse::<Span>()?)?;
+            if let Some(unit) = self.get("more_unit") {
+                then = then.checked_add(amount(self.get("more"), &unit)?.parse::<Span>()?)?;
+            }
+            let time = self.get("clock").or(self.get("part")).map(|_| self.times()).transpose()?;
+            ensure!(
+                time.as_ref().is_none_or(|times| times.len() == 1 && unit.starts_with(['d', 'w'])),
+                "Give one time"
+            );
             let exact = || then.strftime(super::RFC_3339).to_string();
             return Ok(time.map_or_else(exact, |times| then.date().to_datetime(times[0].0).to_string()));
         }
         let [(time, is_open)] = self.times()?[..] else { bail!("Those times need a job each") };
         let ahead = || std::iter::successors(Some(now.date()), |day| day.tomorrow().ok());
         let days: Vec<Date> = match (self.get("date"), self.get("weekday"), self.get("near").as_deref()) {
+            _ if let Some(name) = self.get("month") => self.dates(&name, now.year())?,
             (Some(date), ..) => vec![date.parse().with_context(|| format!("{date} is no date"))?],
             (_, Some(name), _) => {
                 let is_named = |day: &Date| name.starts_with(WEEKDAYS[day.weekday().to_sunday_zero_offset() as usize]);
-                ahead().skip(1).take(7).filter(is_named).collect()
+                let is_this = self
+                    .0
+                    .iter()
+                    .any(|piece| piece.name("weekday").is_some() && piece[0].to_lowercase().starts_with("this"));
+                ahead().take(8).skip(usize::from(!is_this)).filter(is_named).collect()
             }
             (.., Some("tomorrow")) => ahead().skip(1).take(1).collect(),
+            (.., Some(words)) if words.contains("after") => ahead().skip(2).take(1).collect(),
+            (.., Some("today" | "tonight")) if time.hour() > 4 => vec![now.date()],
             (.., Some("today")) => vec![now.date()],
             _ => ahead().take(2).collect(),
         };

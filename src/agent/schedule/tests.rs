@@ -54,6 +54,18 @@ fn words_mean_what_people_mean() {
         ("on Wednesday morning", "01-22 08:00+01:00"),
         ("every day at 8 New York time", "01-15 08:00-05:00"),
         ("2031-02-01T09:00:00Z", "02-01 10:00+01:00"),
+        ("weekends 10am", "01-18 10:00+01:00"),
+        ("every fri 17:30", "01-17 17:30+01:00"),
+        ("every saturday to monday at 8am", "01-18 08:00+01:00"),
+        ("every day except wednesday and thursday at 6pm", "01-17 18:00+01:00"),
+        ("every month on the 20th at 9am", "01-20 09:00+01:00"),
+        ("on the 3rd of February at 4pm", "02-03 16:00+01:00"),
+        ("Jan 2, 9am", "01-02 09:00+01:00"),
+        ("this Wednesday at 3pm", "01-15 15:00+01:00"),
+        ("friday 3pm", "01-17 15:00+01:00"),
+        ("the day after tomorrow at 9am", "01-17 09:00+01:00"),
+        ("in one hour and ten minutes", "01-15 12:10+01:00"),
+        ("in 2 days in the evening", "01-17 18:00+01:00"),
         ("@daily", "01-16 00:00+01:00"),
     ];
     for (when, first) in cases {
@@ -68,6 +80,12 @@ fn a_schedule_that_cannot_work_is_refused_with_its_cause() {
         ("2040-01-01", "no time of day"),
         ("0 0 30 2 *", "never comes"),
         ("61 * * * *", "not a schedule"),
+        ("every day at 9 at 17", "do not make one"),
+        ("tomorrow every day at 9", "do not make one"),
+        ("hourly on weekdays", "do not make one"),
+        ("every other Monday at 9am", "not a schedule"),
+        ("tomorrow at 3pm EST", "not a schedule"),
+        ("February 30 at 9", "no such day"),
         ("soonish", "not a schedule"),
         ("30m", "every 30m"),
         ("every 5ms", "a second or more"),
@@ -97,4 +115,12 @@ fn each_person_and_group_has_a_memory_of_its_own_until_it_is_linked() {
     assert_ne!(who("ann", false).unwrap().0, "");
     assert_has(&failure(post.resolve(&store, "matrix", "")), "Write to the bot");
     assert_has(&failure(post.resolve(&store, "slack", "")), "gateway setup slack");
+}
+
+#[test]
+fn a_reminder_that_is_resumed_after_its_time_is_due_at_once_and_a_finished_one_is_not() {
+    let missed = job("2001-01-02 09:00", "2001-01-01T00:00Z").unwrap();
+    let resumed = |job: Schedule| job.with_pause(true).unwrap().with_pause(false).unwrap().next;
+    assert_eq!(resumed(missed.clone()), missed.next);
+    assert_eq!(resumed(Schedule { next: None, ..missed }), None);
 }

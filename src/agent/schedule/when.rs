@@ -87,10 +87,7 @@ impl When {
         if text.starts_with(|c: char| c.is_ascii_digit()) && !text.contains(':') && span(&text).is_some() {
             bail!("Say \"every {text}\" for again and again, or \"in {text}\" for once");
         }
-        match phrase::find(&text, now).into_iter().find(|found| found.range == (0..text.len())) {
-            Some(found) => Ok((found.schedule?, found.zone)),
-            None => Ok((text, None)),
-        }
+        phrase::understand(&text, now).unwrap_or_else(|| Ok((text.clone(), None)))
     }
 
     /// The first time after `after`. An interval counts from `start`: in hours and less as time passes, in days and more by the clock.

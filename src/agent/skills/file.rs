@@ -15,6 +15,8 @@ use crate::base::store::SkillState;
 use crate::base::text;
 
 const MAX_STEPS: usize = 200;
+/// The keys whose values are never plain words, so that a slip in one is reported.
+const STRUCTURES: [&str; 5] = ["steps", "execution", "input_schema", "output_schema", "examples"];
 /// Steps that only skills have.
 const OWN_TOOLS: [&str; 3] = ["llm", "llm_summarize", "python_script"];
 
@@ -157,13 +159,24 @@ fn line<T>(value: &Spanned<T>) -> String {
     format!("line {}", value.referenced.line())
 }
 
-/// `text` with quotes around each plain value that has a colon in it, which people write and YAML refuses.
+/// `text` with quotes around each value at the top that people would read as plain words, and that YAML refuses.
 fn mended(text: &str) -> String {
-    static PLAIN: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"(?m)^(description|name): +([^\s"'\[{|>].*:(?: .*)?)$"#).expect("a fixed pattern")
-    });
-    PLAIN
-        .replace_all(text, |found: &regex::Captures| format!("{}: {}", &found[1], Value::from(found[2].trim())))
+    static ENTRY: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?m)^([\w-]+):[ \t]+([^\s|>#].*(?:\n[ \t]+\S.*)*)").expect("a fixed pattern"));
+    let mend = |found: &regex::Captures| match yaml::<Value>(&found[0]) {
+        Ok(_) => found[0].to_owned(),
+        // Later lines keep their numbers.
+        Err(_) => {
+            let words = Value::from(found[2].split_whitespace().collect::<Vec<_>>().join(" "));
+            format!("{}: {words}{}", &found[1], "\n".repeat(found[2].matches('\n').count()))
+        }
+    };
+    let is_structure = |found: &regex::Captures| STRUCTURES.contains(&&found[1]);
+    ENTRY
+        .replace_all(
+            text,
+            |found: &regex::Captures| if is_structure(found) { found[0].to_owned() } else { mend(found) },
+        )
         .into_owned()
 }
 

@@ -195,3 +195,9 @@ fn what_a_skill_needs_is_named_and_its_files_end_at_its_folder() {
     );
     assert_has(&failure(rig.get("needy").file("../../state.db")), "not in the folder");
 }
+
+#[test]
+fn front_matter_loads_as_people_type_it() {
+    let text = "---\nname: a\nhint: [from] [to]\ndescription: `Trips`. Use when: somebody\n  asks: how far?\ntags: [a, b]\n---\nGo.";
+    assert_eq!(file::parse(text, true, "", &[]).unwrap().description, "`Trips`. Use when: somebody asks: how far?");
+}

@@ -1,7 +1,5 @@
 //! A text file that is written back as it was found: same encoding, line ends and permissions.
 
-use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
@@ -93,13 +91,6 @@ impl TextFile {
         ensure!(std::fs::read(&self.path).ok() == self.bytes, "it has just been changed by something else");
         let folder = self.path.parent().context("it has no folder")?;
         std::fs::create_dir_all(folder)?;
-        let mut draft = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(folder)?;
-        if let Ok(facts) = self.path.metadata() {
-            draft.as_file().set_permissions(facts.permissions())?;
-        }
-        draft.write_all(bytes)?;
-        draft.as_file().sync_all()?;
-        draft.persist(&self.path)?;
-        Ok(())
+        Ok(crate::base::config::overwrite(&self.path, bytes)?)
     }
 }

@@ -1,5 +1,6 @@
 //! Pages and searches on the web.
 
+use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::path::Path;
 use std::sync::Arc;
@@ -24,6 +25,8 @@ const FIRECRAWL: &str = "https://api.firecrawl.dev";
 #[derive(Deserialize, JsonSchema)]
 pub struct HttpGet {
     url: String,
+    #[serde(default)]
+    headers: BTreeMap<String, String>,
 }
 
 /// Read the text of a web page or an online document.
@@ -42,13 +45,14 @@ pub struct WebSearch {
 fn fetching(
     cx: &Arc<ToolContext>,
     url: String,
+    headers: BTreeMap<String, String>,
     read: fn(&ToolContext, Page, &Permit) -> Result<String>,
 ) -> Result<Action> {
     let is_web = url::Url::parse(&url).is_ok_and(|url| ["http", "https"].contains(&url.scheme()));
     ensure!(is_web, "that is no web address; it has to begin with http:// or https://");
     let (cx, effects) = (cx.clone(), vec![Effect::Fetch { url: url.clone(), chosen: true }]);
     let run = move |permit: &Permit| {
-        read(&cx, Net(cx.gate.settings().network).fetch(&url, &permit.access.named, &permit.cancel)?, permit)
+        read(&cx, Net(cx.gate.settings().network).fetch(&url, &headers, &permit.access.named, &permit.cancel)?, permit)
     };
     Ok(Action { effects, run: Box::new(run) })
 }
@@ -57,7 +61,7 @@ impl Arguments for HttpGet {
     const NAME: &str = "http_get";
 
     fn plan(self, cx: &Arc<ToolContext>) -> Result<Action> {
-        fetching(cx, self.url, |_, page, _| {
+        fetching(cx, self.url, self.headers, |_, page, _| {
             Ok(text::decode(&page.bytes).context("web_fetch reads documents; this cannot")?.0)
         })
     }
@@ -67,7 +71,7 @@ impl Arguments for WebFetch {
     const NAME: &str = "web_fetch";
 
     fn plan(self, cx: &Arc<ToolContext>) -> Result<Action> {
-        fetching(cx, self.url, |cx, page, permit| {
+        fetching(cx, self.url, BTreeMap::new(), |cx, page, permit| {
             let mut file = tempfile::Builder::new().suffix(&format!(".{}", page.extension())).tempfile()?;
             file.write_all(&page.bytes)?;
             let format = Some(Format::of(Path::new(file.path())))
@@ -106,7 +110,7 @@ impl Arguments for WebSearch {
             let (bytes, list, summary) = match engine {
                 SearchEngine::Searxng => {
                     let page = net
-                        .fetch(&url, &Vec::from_iter(authority(&url)), &permit.cancel)
+                        .fetch(&url, &BTreeMap::new(), &Vec::from_iter(authority(&url)), &permit.cancel)
                         .context("SearXNG needs json among its search.formats")?;
                     (page.bytes, "/results", "content")
                 }

@@ -5,7 +5,8 @@ use serde_json::json;
 
 use super::calls::Scope;
 use super::failures::subject;
-use super::{AgentRole, Executor, last_request};
+use super::losses::Ran;
+use super::{AgentRole, Executor, Turn, last_request};
 use crate::base::net::authority;
 use crate::base::protocol::{Action, Channel, Effect, Event, Outcome, Permit, Risk, Role, Tool, ToolCall};
 use crate::base::store::{Audited, Session};
@@ -42,6 +43,8 @@ struct Admitted<'a> {
     action: Action,
     permit: Permit,
     checkpoint: Option<Checkpoint<'a>>,
+    /// What it was judged by, if it is a program, which may do more than that.
+    survey: Option<Survey>,
     /// Whether the user has let it see secrets.
     sees_secrets: bool,
 }
@@ -85,28 +88,55 @@ impl<'a> Executor<'a> {
         let admitted = calls.iter().map(|call| self.admit(call, tools, scope)).collect::<Result<Vec<_>>>()?;
         let (mask, Origin { session, request, .. }) = (&self.agent.mask, &scope.origin);
         let run = |admitted: Result<Admitted, Failure>| {
-            let Admitted { action, permit, checkpoint, sees_secrets } = admitted?;
-            let work = || (action.run)(&permit);
+            let Admitted { action: Action { effects, run }, permit, checkpoint, survey, sees_secrets } = match admitted
+            {
+                Ok(admitted) => admitted,
+                Err(failure) => return (Err(failure), None),
+            };
+            let work = || run(&permit);
             let (result, recorded) = match checkpoint {
                 Some(checkpoint) => {
-                    checkpoint.around(session, *request, work).unwrap_or_else(|error| (Err(error), Ok(())))
+                    checkpoint.around(session, *request, work).unwrap_or_else(|error| (Err(error), Ok(None)))
                 }
-                None => (work(), Ok(())),
+                None => (work(), Ok(None)),
             };
-            let note = recorded
-                .err()
-                .map(|error| format!("\n[Its checkpoint was not finished: {error:#}]"))
-                .unwrap_or_default();
-            let shown = |text: String| if sees_secrets { text } else { mask.sure(&text) } + &note;
-            result.map(&shown).map_err(|error| (Outcome::Error, shown(format!("{error:#}"))))
+            let note = recorded.as_ref().err().map(|error| format!("\n[Its checkpoint was not finished: {error:#}]"));
+            let shown =
+                |text: String| if sees_secrets { text } else { mask.sure(&text) } + note.as_deref().unwrap_or("");
+            let ran = survey.zip(recorded.ok().flatten()).map(|(survey, recorded)| Ran { effects, survey, recorded });
+            (result.map(shown).map_err(|error| (Outcome::Error, shown(format!("{error:#}")))), ran)
         };
-        Ok(std::thread::scope(|scope| {
+        let done: Vec<_> = std::thread::scope(|scope| {
             let threads: Vec<_> = admitted.into_iter().map(|action| scope.spawn(move || run(action))).collect();
-            threads
-                .into_iter()
-                .map(|thread| thread.join().unwrap_or(Err((Outcome::Error, "the tool broke down".into()))))
-                .collect()
-        }))
+            let broken = |_| (Err((Outcome::Error, "the tool broke down".into())), None);
+            threads.into_iter().map(|thread| thread.join().unwrap_or_else(broken)).collect()
+        });
+        let settle = |(call, (result, ran)): (&ToolCall, (_, Option<Ran>))| match ran {
+            Some(ran) => Ok(self.judge_losses(call, &ran, tools, scope)?.unwrap_or(result)),
+            None => Ok(result),
+        };
+        calls.iter().zip(done).map(settle).collect()
+    }
+
+    /// Why a call did not run, unless the decision lets it. One that is to be held begins to wait.
+    pub(super) fn refusal(
+        self,
+        call: &ToolCall,
+        decision: &Decision,
+        (survey, details): (&Survey, Vec<String>),
+        turn: &mut Turn,
+    ) -> Result<Option<Failure>> {
+        let (outcome, phrase, cause) = match decision.verdict {
+            Verdict::Allow => return Ok(None),
+            Verdict::Block if decision.by == "user" => (Outcome::Blocked, "declined", String::new()),
+            Verdict::Block if decision.by == "rule" => (Outcome::Blocked, "ruled_out", decision.rule.clone()),
+            Verdict::Block => (Outcome::Blocked, "forbidden", decision.rule.clone()),
+            Verdict::Hold => {
+                turn.waiting = Some((call.clone(), survey.risk(), details));
+                (Outcome::Held, "held", survey.reason())
+            }
+        };
+        Ok(Some((outcome, self.agent.prompts.phrase(phrase, json!({ "cause": cause }))?)))
     }
 
     /// The action, if it may run.
@@ -118,7 +148,7 @@ impl<'a> Executor<'a> {
         if ask.cancel.is_set() || turn.waiting.is_some() {
             return refusal(Outcome::Blocked, "not_started", "");
         }
-        if !self.agent.model.takes_memory() && !origin.is_skill && super::history::shows_memory(call) {
+        if !self.agent.model.takes_memory() && super::privacy::shows_memory(call) {
             return refusal(Outcome::Error, "not_shared", "");
         }
         let tool = tools.iter().find(|tool| tool.spec().name == call.name).with_context(|| {
@@ -131,7 +161,13 @@ impl<'a> Executor<'a> {
         }
         if let Some(result) = self.agent.learner().recorded(call, action.as_ref().ok()) {
             let action = Action { effects: Vec::new(), run: Box::new(move |_| result) };
-            return Ok(Ok(Admitted { action, permit: Permit::default(), checkpoint: None, sees_secrets: true }));
+            return Ok(Ok(Admitted {
+                action,
+                permit: Permit::default(),
+                checkpoint: None,
+                survey: None,
+                sees_secrets: true,
+            }));
         }
         let action = match action {
             Ok(action) => action,
@@ -171,20 +207,15 @@ impl<'a> Executor<'a> {
             case.said.iter().flat_map(|text| tokens::addresses(text)).chain(written).filter_map(authority).collect();
         let decision = self.agent.cx.gate.judge(&survey, &action.effects, &case, *channel)?;
         self.record(&origin.session, call, &survey, &decision, *channel)?;
-        match decision.verdict {
-            Verdict::Block if decision.by == "user" => return refusal(Outcome::Blocked, "declined", ""),
-            Verdict::Block if decision.by == "rule" => return refusal(Outcome::Blocked, "ruled_out", &decision.rule),
-            Verdict::Block => return refusal(Outcome::Blocked, "forbidden", &decision.rule),
-            Verdict::Hold => {
-                turn.waiting = Some((call.clone(), survey.risk(), survey.details()));
-                return refusal(Outcome::Held, "held", &survey.reason());
-            }
-            // The user may have changed files while being asked.
-            Verdict::Allow if decision.by == "user" && allowed.is_none() => match prepare() {
+        if let Some(failure) = self.refusal(call, &decision, (&survey, survey.details()), turn)? {
+            return Ok(Err(failure));
+        }
+        // The user may have changed files while being asked.
+        if decision.by == "user" && allowed.is_none() {
+            match prepare() {
                 (_, again) if again.details() != survey.details() => return refusal(Outcome::Error, "overtaken", ""),
                 (again, _) => checkpoint = again,
-            },
-            Verdict::Allow => {}
+            }
         }
         if self.agent.learns() {
             turn.recording.before(&self.agent.cx, call, &action.effects, survey.shows_secrets());
@@ -193,12 +224,13 @@ impl<'a> Executor<'a> {
         // A file that is read by name is shown as it is, or an edit could not match its lines.
         let sees_secrets = survey.shows_secrets() || call.name == "read_file";
         let permit = Permit {
-            access: survey.access,
+            access: survey.access.clone(),
             time: self.agent.settings.timeout(),
             cancel: ask.cancel.clone(),
             whole: origin.is_skill,
         };
-        Ok(Ok(Admitted { action, permit, checkpoint, sees_secrets }))
+        let survey = Some(survey).filter(|survey| survey.runs && !self.agent.is_rehearsal());
+        Ok(Ok(Admitted { action, permit, checkpoint, survey, sees_secrets }))
     }
 
     /// Writes a decision to the audit log, and proposes a rule for what the user keeps allowing.
@@ -222,11 +254,14 @@ impl<'a> Executor<'a> {
             ..Audited::default()
         })?;
         for rule in decision.alike.iter().take(MAX_PARALLEL).filter(|rule| shown(&rule.pattern) == rule.pattern) {
-            if let (id, HABIT) = self.agent.records().habituate(&json!(rule), decision.verdict == Verdict::Allow)? {
+            if let (id, HABIT) = self.agent.records().habituate(&json!(rule))? {
                 channel.show(Event::Notice(format!(
                     "You have agreed to the like of this {HABIT} times. `hestia approvals accept {id}` would {rule}."
                 )));
             }
+        }
+        if decision.verdict == Verdict::Block && decision.by == "user" {
+            self.agent.records().break_habits()?;
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Putting an action into the queue, and going on from one that the user has allowed.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use super::failures::describe;
@@ -41,6 +41,7 @@ impl<'a> Executor<'a> {
             risk,
             details,
             mode: settings.mode,
+            toolsets: self.agent.settings.tools.toolsets.clone(),
             provider: ask.provider.clone().or(self.agent.model.named.clone()),
             plan: turn
                 .skill
@@ -61,9 +62,18 @@ impl<'a> Executor<'a> {
         turn: &mut Turn,
         channel: &mut dyn Channel,
     ) -> Result<Option<Ending>> {
+        let call = skill_run(held).map_or(ToolCall { id: random_id(9), ..held.call.clone() }, |run| run.call());
+        if call.name.starts_with("mcp_") {
+            turn.remote = remote::all(self.agent, &ask.cancel, &mut |event| channel.show(event));
+            turn.remote.retain(|tool| tool.spec().name == call.name);
+        }
+        ensure!(
+            skill_run(held).is_some() || self.agent.tool(&call.name).is_some() || !turn.remote.is_empty(),
+            "The tool {} is off or out of reach, so the action stays held. Turn it on, and allow it again",
+            call.name
+        );
         self.agent.store.release(&held.id)?;
         self.agent.memory_work().attend(session);
-        let call = skill_run(held).map_or(ToolCall { id: random_id(9), ..held.call.clone() }, |run| run.call());
         self.agent
             .store
             .append(session, Message::own(self.agent.prompts.phrase("allowed", json!({ "request": held.request }))?))?;
@@ -72,10 +82,6 @@ impl<'a> Executor<'a> {
                 return self.agent.run_direct(session, run, Some(&held.details), ask, turn, channel).map(Some);
             }
             run => turn.skill = run,
-        }
-        if call.name.starts_with("mcp_") {
-            turn.remote = remote::all(self.agent, &ask.cancel, &mut |event| channel.show(event));
-            turn.remote.retain(|tool| tool.spec().name == call.name);
         }
         self.agent.store.append(session, Message { calls: vec![call.clone()], ..Message::new(Role::Assistant, "") })?;
         self.run_calls(session, &[call], Some(&held.details), ask, turn, channel)?;

@@ -11,7 +11,6 @@ use crate::base::protocol::{
 };
 use crate::base::store::Session;
 use crate::inference::side_query::{Cancelled, SideQuery};
-use crate::knowledge::memory::MEMORY_TOOLS;
 
 /// Room for a summary and the words that ask for it.
 const SUMMARY_TOKENS: usize = 450;
@@ -21,11 +20,6 @@ const DIGEST_TOKENS: usize = 1200;
 /// The index of the user's latest message.
 pub fn last_request(messages: &[Message]) -> Option<usize> {
     messages.iter().rposition(Message::is_request)
-}
-
-/// Whether a call, or its result, may quote the notes or past conversations. Adding a note quotes only the user.
-pub fn shows_memory(call: &crate::base::protocol::ToolCall) -> bool {
-    MEMORY_TOOLS.contains(&&*call.name) && call.arguments["action"] != "add"
 }
 
 impl<'a> History<'a> {
@@ -38,17 +32,8 @@ impl<'a> History<'a> {
             self.agent.prompts.render("notes.j2", preamble::instructions(self.agent)?)?
         };
         let Preamble { mut messages, fixed, mut tools, listed } = Preamble::of(self.agent, &notes)?;
-        let (mut withheld, not_shared) =
-            (Vec::new(), format!("Error: {}", self.agent.prompts.phrase("not_shared", json!({}))?));
-        for message in context.iter_mut().filter(|_| !is_shared) {
-            message.recalled.clear();
-            if message.role == Role::Tool && withheld.contains(&message.call_id) && message.content != not_shared {
-                message.content = self.agent.prompts.phrase("withheld", json!({}))?;
-            }
-            for call in message.calls.iter_mut().filter(|call| shows_memory(call)) {
-                withheld.push(call.id.clone());
-                (call.name == "memory").then(|| call.arguments = json!({}));
-            }
+        if !is_shared {
+            super::privacy::withhold(self.agent, session, &notes, &mut context)?;
         }
         messages.extend(context);
         tools.extend(request.tools);
@@ -185,7 +170,11 @@ impl<'a> History<'a> {
             spent.extend(self.agent.count_spending()?);
             match reply {
                 Err(error) if !error.is::<PromptTooLong>() => self.agent.model.fall_back(error, sink)?,
-                reply => return reply,
+                Ok(mut reply) => {
+                    reply.message.without_memory = !self.agent.model.takes_memory();
+                    return Ok(reply);
+                }
+                failure => return failure,
             }
             request.offer = Offer::default();
         }

@@ -7,7 +7,7 @@ use super::calls::Scope;
 use super::skill_steps::SkillRun;
 use super::{Agent, AgentRole, Ask, Ending, Executor, Stop, Turn, briefing, needs_model};
 use crate::agent::skills::{self, Skill};
-use crate::base::protocol::{Channel, Event, Message, Outcome, Role, parameters};
+use crate::base::protocol::{Channel, Event, Message, Model, Outcome, PromptTooLong, Role, parameters};
 use crate::base::store::Session;
 
 impl Agent {
@@ -56,6 +56,7 @@ impl Agent {
 
     /// Stores the user's message with what code attaches to it.
     fn open(&self, session: &mut Session, ask: &Ask, turn: &mut Turn, channel: &mut dyn Channel) -> Result<()> {
+        PromptTooLong::refuse_far_over(ask.text.len(), self.model.window())?;
         let mut attached = Vec::new();
         let sink = &mut |event| {
             if let Event::Attached(names) = &event {

@@ -1,5 +1,6 @@
 //! Settings: `config.toml`, and where a profile's files are.
 
+mod draft;
 mod file;
 mod paths;
 mod server;
@@ -12,6 +13,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
+pub use draft::overwrite;
 pub use file::{edit, read, replace, set, set_all};
 pub use paths::{Paths, expand_home, private_file, private_folder, real_path};
 pub use server::{PLATFORMS, Platform, Server};

@@ -7,6 +7,8 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 const ACTIVE: &str = "active_profile";
+const STAGED: &str = "profile-";
+const STAGING_LOCK: &str = "staging.lock";
 const MAX_LINKS: usize = 40;
 
 #[derive(Clone, Debug)]
@@ -163,6 +165,25 @@ impl Paths {
         let lock = self.lock("backups")?;
         lock.lock()?;
         Ok(lock)
+    }
+
+    /// A folder on the home's disk for a copy of a profile. It is gone with its handles, unless it is renamed.
+    pub fn staging(&self) -> Result<(tempfile::TempDir, File)> {
+        let cache = self.home.join("cache");
+        private_folder(&cache)?;
+        let lock = private_file(&cache.join(STAGING_LOCK))?;
+        lock.lock_shared()?;
+        Ok((tempfile::Builder::new().prefix(STAGED).tempdir_in(cache)?, lock))
+    }
+
+    /// Removes the copies that a killed import or export has left, which forgetting would not reach.
+    pub fn clear_staging(&self) {
+        let entries = self.home.join("cache").read_dir().into_iter().flatten().flatten();
+        for entry in entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(STAGED)) {
+            if private_file(&entry.path().with_file_name(STAGING_LOCK)).is_ok_and(|lock| lock.try_lock().is_ok()) {
+                drop(std::fs::remove_dir_all(entry.path()));
+            }
+        }
     }
 
     /// A file to lock.

@@ -1,10 +1,12 @@
 //! Fetching a page from an address that may have been chosen by the model.
 
+use std::collections::{BTreeMap, HashMap};
 use std::io::Read;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use reqwest::header::{HOST, HeaderMap};
 use reqwest::redirect::Policy;
 use url::Url;
 
@@ -48,8 +50,18 @@ fn is_public(address: IpAddr) -> bool {
 
 impl Net {
     /// No hop may be loopback or private, unless `named` has its host and port or the settings list its host.
-    pub fn fetch(&self, address: &str, named: &[String], cancel: &Cancel) -> Result<Page> {
+    /// The headers may hold a key, so they do not follow a redirect to another origin.
+    pub fn fetch(
+        &self,
+        address: &str,
+        headers: &BTreeMap<String, String>,
+        named: &[String],
+        cancel: &Cancel,
+    ) -> Result<Page> {
         let mut url = self.check(address)?;
+        let (origin, headers) = (url.origin(), headers.clone().into_iter().collect::<HashMap<_, _>>());
+        let headers = HeaderMap::try_from(&headers).context("a header has a name or a value that cannot be sent")?;
+        ensure!(!headers.contains_key(HOST), "the Host header is the address's own; leave it out");
         for _ in 0..=MAX_REDIRECTS {
             ensure!(
                 ["http", "https"].contains(&url.scheme()),
@@ -67,7 +79,11 @@ impl Net {
                 // The name is not looked up again, so it cannot change its mind.
                 client = client.resolve_to_addrs(&host, &addresses);
             }
-            let sent = client.build()?.get(url.clone()).send();
+            let sent = client
+                .build()?
+                .get(url.clone())
+                .headers(if url.origin() == origin { headers.clone() } else { HeaderMap::new() })
+                .send();
             let response = sent
                 .map_err(|error| anyhow::anyhow!("cannot reach {host}: {}", anyhow::Error::from(error).root_cause()))?;
             let header =

@@ -79,6 +79,14 @@ pub enum Effect {
     },
 }
 
+/// What a command has turned out to do to a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Loss {
+    Deleted,
+    Emptied,
+    Overwritten,
+}
+
 /// An effect as a person reads it.
 #[derive(Debug, Default, Serialize)]
 pub struct Shown {

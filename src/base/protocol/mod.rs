@@ -10,7 +10,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use action::{Access, Action, Consent, Effect, Permit, Proposal, Risk, Shown};
+pub use action::{Access, Action, Consent, Effect, Loss, Permit, Proposal, Risk, Shown};
 
 const OWN_NAME: &str = "hestia";
 
@@ -79,6 +79,9 @@ pub struct Message {
     /// What memory attached. It stays on this machine unless a provider may have it.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub recalled: String,
+    /// Whether a provider wrote it without memory in view, so that it can repeat none.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub without_memory: bool,
     /// The workspace files that a user's message is about.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub files: Vec<String>,
@@ -379,5 +382,17 @@ pub trait Channel {
     /// The person's answer to a question, or `None` if nobody is there to ask.
     fn ask(&mut self, _question: &str, _choices: &[String]) -> Option<String> {
         None
+    }
+}
+
+impl PromptTooLong {
+    /// Refuses, by an estimate, a text that no tokenizer could fit into a window. Counting it would take long.
+    pub fn refuse_far_over(bytes: usize, window: usize) -> Result<(), Self> {
+        const MOST_BYTES_A_TOKEN: usize = 24;
+        if bytes / MOST_BYTES_A_TOKEN > window.max(8192) {
+            Err(Self { tokens: bytes / 4, window, room: window })
+        } else {
+            Ok(())
+        }
     }
 }

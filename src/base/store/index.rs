@@ -1,7 +1,10 @@
 //! Messages by their words.
 
+use std::borrow::Cow;
+
 use anyhow::Result;
 use rusqlite::Connection;
+use unicode_normalization::{UnicodeNormalization, is_nfkc};
 
 use super::{Store, first, select, sessions, vectors};
 use crate::base::protocol::{Message, Role};
@@ -17,7 +20,9 @@ pub struct Entry {
 }
 
 /// `text` as the index reads it. Each CJK character is a word, `maxSize` is also "max Size", and C++ is not C.
+/// Full-width letters, half-width katakana and ligatures are their ordinary forms.
 pub fn searchable(text: &str) -> String {
+    let text: Cow<str> = if is_nfkc(text) { text.into() } else { text.nfkc().collect() };
     let (mut out, mut parts) = (String::with_capacity(text.len()), String::new());
     let mut last = ' ';
     for (at, c) in text.char_indices() {
@@ -59,6 +64,20 @@ pub(super) fn add(db: &Connection, user: &str, id: i64, message: &Message) -> Re
     db.prepare_cached("INSERT INTO unembedded VALUES (?)")?.execute([id])?;
     if message.role != Role::Tool && !message.name.is_empty() {
         db.prepare_cached("INSERT OR IGNORE INTO speakers VALUES (?, ?)")?.execute((user, &message.name))?;
+    }
+    Ok(())
+}
+
+/// Indexes anew the messages that have a form which is folded. Format 7 and those before it did not fold.
+pub(super) fn fold(db: &Connection) -> Result<()> {
+    let mut all = db.prepare("SELECT id, content FROM messages WHERE id IN (SELECT rowid FROM message_words)")?;
+    for row in all.query_map([], |row| <(i64, String)>::try_from(row))? {
+        if let (id, text) = row?
+            && !is_nfkc(&text)
+        {
+            let sql = "INSERT OR REPLACE INTO message_words (rowid, text) VALUES (?, ?)";
+            db.prepare_cached(sql)?.execute((id, searchable(&text)))?;
+        }
     }
     Ok(())
 }

@@ -93,6 +93,20 @@ fn index(db: &Connection, passage: &Passage) -> Result<()> {
     Ok(())
 }
 
+/// As `index::fold`, for passages.
+pub(super) fn fold(db: &Connection) -> Result<()> {
+    let mut all =
+        db.prepare(&format!("SELECT {PASSAGE} FROM documents AS d CROSS JOIN passages AS p ON document = d.id"))?;
+    for passage in all.query_and_then([], passage)? {
+        let passage = passage?;
+        if ![&passage.label(), &passage.header, &passage.text].iter().all(|text| unicode_normalization::is_nfkc(text)) {
+            db.prepare_cached("DELETE FROM passage_words WHERE rowid = ?")?.execute([passage.id])?;
+            index(db, &passage)?;
+        }
+    }
+    Ok(())
+}
+
 fn remove(db: &Connection, document: i64) -> Result<()> {
     for id in select(db, "DELETE FROM passages WHERE document = ? RETURNING id", [document], first::<i64>)? {
         db.prepare_cached("DELETE FROM passage_words WHERE rowid = ?")?.execute([id])?;

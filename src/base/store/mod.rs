@@ -25,7 +25,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use rusqlite::{Connection, Params, Row, Transaction, TransactionBehavior};
+use rusqlite::{Connection, ErrorCode, Params, Row, Transaction, TransactionBehavior};
 
 use crate::base::protocol::{Event, Sink};
 
@@ -46,6 +46,18 @@ pub use vectors::Vector;
 pub use work::{Job, Pin, PinKind};
 
 const NOT_SAVED: &str = "Cannot save to the database. If the disk is full, free some space; what was saved is safe";
+const RESTORE: &str = "Put a copy from the profile's backups/ in its place, or move it aside to start anew";
+
+/// Where the cause is damage, freeing space is no help.
+fn explained(error: anyhow::Error, otherwise: String) -> anyhow::Error {
+    let code = error.chain().find_map(|cause| cause.downcast_ref::<rusqlite::Error>()?.sqlite_error_code());
+    match code {
+        Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
+            error.context(format!("state.db is damaged. {RESTORE}"))
+        }
+        _ => error.context(otherwise),
+    }
+}
 
 /// Step N takes the database from version N to N + 1. Released steps never change.
 const MIGRATIONS: &[&str] = &[
@@ -56,7 +68,10 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/5.sql"),
     include_str!("migrations/6.sql"),
     include_str!("migrations/7.sql"),
+    include_str!("migrations/8.sql"),
 ];
+/// The step that also indexes words anew, which SQL cannot do.
+const FOLDING: u32 = 8;
 
 /// File systems without the shared memory that a write-ahead log needs.
 const SHARED_FILE_SYSTEMS: &[&str] = &[
@@ -96,16 +111,15 @@ impl Store {
     pub fn open(path: &Path, user: &str, sink: Sink) -> Result<Self> {
         let folder = path.parent().context("The database has no folder")?;
         crate::base::config::private_folder(folder)?;
-        let db = Self::connect(path, &file_system(&folder.canonicalize()?), sink).with_context(|| {
-            format!("Cannot open {}. Check the free disk space; if the file is damaged, move it aside", path.display())
-        })?;
+        let db = Self::connect(path, &file_system(&folder.canonicalize()?), sink)
+            .map_err(|error| explained(error, format!("Cannot open {}", path.display())))?;
         Ok(Self { db: Mutex::new(db), user: user.to_owned() })
     }
 
     /// One that is gone with its last handle.
     pub fn in_memory() -> Result<Self> {
-        let db = Connection::open_in_memory()?;
-        MIGRATIONS.iter().try_for_each(|sql| db.execute_batch(sql))?;
+        let mut db = Connection::open_in_memory()?;
+        migrate(&mut db)?;
         Ok(Self { db: Mutex::new(db), user: String::new() })
     }
 
@@ -126,7 +140,7 @@ impl Store {
             transaction.commit()?;
             anyhow::Ok(value)
         };
-        attempt().context(NOT_SAVED)
+        attempt().map_err(|error| explained(error, NOT_SAVED.into()))
     }
 
     /// Runs one statement, and gives the number of rows that it changed.
@@ -138,12 +152,11 @@ impl Store {
         // Two processes that change the journal mode at once fail without waiting, so take turns.
         let turn = crate::base::config::private_file(&path.with_extension("lock"))?;
         turn.lock()?;
-        let fresh = !path.exists();
-        let mut db = Connection::open(path)?;
-        #[cfg(unix)]
-        if fresh {
-            std::fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o600))?;
+        if !path.exists() {
+            create(path)?;
         }
+        ensure!(path.metadata()?.len() > 0, "it has been emptied. {RESTORE}");
+        let mut db = Connection::open(path)?;
         db.busy_timeout(Duration::from_secs(30))?;
         let shared = is_shared(file_system);
         if shared {
@@ -151,17 +164,40 @@ impl Store {
         }
         db.pragma_update(None, "journal_mode", if shared { "DELETE" } else { "WAL" })?;
         db.execute_batch("PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON; PRAGMA cache_size = -32000;")?;
-        let version: u32 = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
-        ensure!(version as usize <= MIGRATIONS.len(), "a newer Hestia wrote it (format {version}); upgrade Hestia");
-        for (step, sql) in (1u32..).zip(MIGRATIONS).skip(version as usize) {
-            let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            transaction.execute_batch(sql)?;
-            transaction.pragma_update(None, "user_version", step)?;
-            transaction.commit()?;
-        }
+        migrate(&mut db)?;
         db.set_prepared_statement_cache_capacity(64);
         Ok(db)
     }
+}
+
+fn migrate(db: &mut Connection) -> Result<()> {
+    let version: u32 = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    ensure!(version as usize <= MIGRATIONS.len(), "a newer Hestia wrote it (format {version}); upgrade Hestia");
+    for (step, sql) in (1u32..).zip(MIGRATIONS).skip(version as usize) {
+        let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        transaction.execute_batch(sql)?;
+        if step == FOLDING {
+            index::fold(&transaction).and_then(|()| library::fold(&transaction))?;
+        }
+        transaction.pragma_update(None, "user_version", step)?;
+        transaction.commit()?;
+    }
+    Ok(())
+}
+
+/// A new database gets its name only once it is whole, so an empty file is never one of Hestia's making.
+fn create(path: &Path) -> Result<()> {
+    let draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+    let mut db = Connection::open(draft.path())?;
+    db.execute_batch("PRAGMA journal_mode = MEMORY; PRAGMA synchronous = OFF")?;
+    migrate(&mut db).context("Free some disk space")?;
+    drop(db);
+    draft.as_file().sync_all()?;
+    // SQLite would play the journal of a database that has been moved aside into this one.
+    for ending in ["db-wal", "db-shm", "db-journal"] {
+        drop(std::fs::remove_file(path.with_extension(ending)));
+    }
+    Ok(draft.persist(path).map(drop)?)
 }
 
 fn is_shared(file_system: &str) -> bool {

@@ -80,3 +80,29 @@ fn a_database_of_each_earlier_version_opens_whole() {
         );
     }
 }
+
+#[test]
+fn an_emptied_or_damaged_database_is_called_that() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("state.db");
+    for (bytes, cause) in [(&[][..], "has been emptied"), (&[7; 8192], "is damaged")] {
+        std::fs::write(&path, bytes).unwrap();
+        let said = crate::testing::failure(Store::open(&path, "", &mut drop));
+        assert!(said.contains(cause) && !said.contains("disk") && std::fs::read(&path).unwrap() == bytes, "{said}");
+    }
+}
+
+#[test]
+fn wide_and_narrow_forms_are_found_by_their_ordinary_ones_after_an_upgrade_too() {
+    let store = Store::in_memory().unwrap();
+    let mut session = Session::begin(String::new(), String::new(), String::new());
+    store.append(&mut session, crate::base::protocol::Message::own("ＰＣＲ ４２ ｶﾒﾗ")).unwrap();
+    let finds =
+        || ["pcr", "42", "カメラ"].map(|word| store.matching(&format!("\"{}\"", searchable(word))).unwrap().len());
+    assert_eq!(finds(), [1; 3]);
+    let unfolded = "UPDATE message_words SET text = 'ＰＣＲ ４２ ｶﾒﾗ'; PRAGMA user_version = 7";
+    store.db().execute_batch(unfolded).unwrap();
+    assert_eq!(finds(), [0; 3]);
+    migrate(&mut store.db()).unwrap();
+    assert_eq!(finds(), [1; 3]);
+}

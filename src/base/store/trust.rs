@@ -38,8 +38,11 @@ pub struct Held {
     pub mode: ApprovalMode,
     /// The provider that the user had named for the turn, if any.
     pub provider: Option<String>,
-    /// What the guide had yet to do.
+    /// What a skill had yet to do.
     pub plan: Value,
+    /// The toolsets that the turn was kept to, if any.
+    #[serde(default)]
+    pub toolsets: Option<Vec<String>>,
 }
 
 impl Store {
@@ -76,11 +79,16 @@ impl Store {
         (removed == 1).then_some(()).with_context(|| missing(id))
     }
 
-    /// Counts one more consent to what a rule would allow, or on a refusal starts again. Gives its id and its count.
-    pub fn habituate(&self, rule: &Value, allowed: bool) -> Result<(i64, u32)> {
-        let sql = "INSERT INTO habits (user, rule, times) VALUES (?1, ?2, ?3)
-                   ON CONFLICT DO UPDATE SET times = (times + 1) * ?3 RETURNING id, times";
-        self.write(|db| Ok(db.query_row(sql, (&self.user, rule.to_string(), allowed), |row| row.try_into())?))
+    /// Counts one more consent to what a rule would allow. Gives its id and its count.
+    pub fn habituate(&self, rule: &Value) -> Result<(i64, u32)> {
+        let sql = "INSERT INTO habits (user, rule, times) VALUES (?, ?, 1)
+                   ON CONFLICT DO UPDATE SET times = times + 1 RETURNING id, times";
+        self.write(|db| Ok(db.query_row(sql, (&self.user, rule.to_string()), |row| row.try_into())?))
+    }
+
+    /// A refusal ends every run of consents, and takes back the rules that they have had proposed.
+    pub fn break_habits(&self) -> Result<()> {
+        self.execute("DELETE FROM habits WHERE user = ?", [&self.user]).map(drop)
     }
 
     /// The rules that the user has allowed the like of at least so many times in a row, each with its id.

@@ -5,17 +5,23 @@ mod sentences;
 pub mod tokens;
 
 use anyhow::{Result, bail};
-use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
+use compact_enc_det::{DetectHints, detect_encoding};
 use encoding_rs::Encoding;
 
 pub use json::{format_json, python_json};
 pub use sentences::{is_question, sentence_ranges, sentences};
 
+const DETECTOR_LEAD: usize = 64;
+
 /// Decodes a file's bytes. Fails on binary data.
 pub fn decode(bytes: &[u8]) -> Result<(String, &'static Encoding)> {
-    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
-    detector.feed(bytes, true);
-    let (text, encoding, _) = detector.guess(None, Utf8Detection::Allow).decode(bytes);
+    // The detector looks at only so much, and ASCII tells it nothing.
+    let telling = &bytes[Encoding::ascii_valid_up_to(bytes).saturating_sub(DETECTOR_LEAD)..];
+    // It has two names that the Encoding Standard lacks.
+    let name =
+        detect_encoding(telling, DetectHints::default()).mime_name.replace("CP932", "ms932").replace("-CP950", "");
+    let guess = Encoding::for_label(name.as_bytes()).filter(|own| own.is_ascii_compatible() && !telling.is_ascii());
+    let (text, encoding, _) = guess.unwrap_or(encoding_rs::UTF_8).decode(bytes);
     let odd = |c: &char| (c.is_control() && !c.is_whitespace() && *c != '\x1b') || *c == '\u{fffd}';
     if bytes.starts_with(b"%PDF-") || text.chars().filter(odd).count() > 1 + text.len() / 50 {
         bail!("it holds binary data, not text");
@@ -155,6 +161,27 @@ mod tests {
         assert_eq!(decode(b"le caf\xe9 est ferm\xe9").unwrap().0, "le café est fermé");
         assert_eq!(decode(b"one\0two").unwrap().0, "one\0two");
         assert!(decode(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x01").is_err());
+    }
+
+    #[test]
+    fn a_few_signs_are_enough_wherever_they_stand() {
+        use encoding_rs::{BIG5, GBK, SHIFT_JIS, UTF_8, WINDOWS_1250, WINDOWS_1251, WINDOWS_1252};
+        for (text, encoding) in [
+            ("Fare,£3.20\nTea,£1.90\n", WINDOWS_1252),
+            ("It’s 20°C, and 5 µg", WINDOWS_1252),
+            ("miasto;liczba\nŁódź;3\nGdańsk;5\nBiałystok;2\n", WINDOWS_1250),
+            ("имя,город\nИван,Москва\n", WINDOWS_1251),
+            ("名称,数量\n苹果,3\n", GBK),
+            ("名稱,數量\n蘋果,3\n香蕉,4\n", BIG5),
+            ("名前,年齢\n佐藤,30\n①②は来週の予定です\n", SHIFT_JIS),
+            ("好", UTF_8),
+        ] {
+            for text in [text.to_owned(), "plain line\n".repeat(100_000) + text] {
+                assert!(decode(&encoding.encode(&text).0).unwrap().0 == text, "{}", tail(&text, 30));
+            }
+        }
+        let log = "Genève is up\nMünchen is up\nZürich".as_bytes();
+        assert!(decode(&log[..log.len() - 5]).unwrap().0.starts_with("Genève"));
     }
 
     #[test]

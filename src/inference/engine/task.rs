@@ -107,6 +107,10 @@ impl<'a> Intake<'a> {
     }
 
     fn render(&self, messages: &[Message], request: &Request) -> Result<String> {
+        PromptTooLong::refuse_far_over(
+            messages.iter().map(|own| own.content.len()).sum(),
+            self.launch.context as usize,
+        )?;
         let conversation = Conversation {
             messages: &messages.iter().map(|message| self.tokenizer.defuse_message(message)).collect::<Vec<_>>(),
             tools: &request.tools.iter().map(|tool| self.tokenizer.defuse_tool(tool)).collect::<Vec<_>>(),

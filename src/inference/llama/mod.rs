@@ -1,6 +1,7 @@
 //! llama.cpp's process-wide state: its start-up, its log and its devices.
 
 mod floats;
+mod peer;
 pub mod rpc;
 
 use std::collections::VecDeque;

@@ -214,7 +214,7 @@ impl Model for Ticket {
     }
 
     fn reply(&self, request: Request, sink: Sink) -> Result<Reply> {
-        let (engine, is_aside) = (self.engine()?, request.side_query);
+        let (engine, is_side_query) = (self.engine()?, request.side_query);
         let reply = engine.ranked(self.yields()).reply(request, &mut |event| {
             if let Event::Text(text) | Event::Thinking(text) = &event {
                 let tokens = engine.count(text);
@@ -223,7 +223,7 @@ impl Model for Ticket {
             sink(event);
         })?;
         let counts = &mut self.model_host.state.lock().counts;
-        if !is_aside {
+        if !is_side_query {
             counts.tokens_per_second = reply.usage.generated_tokens as f64 / reply.usage.decode.as_secs_f64().max(1e-3);
             counts.context_tokens = reply.usage.prompt_tokens + reply.usage.generated_tokens;
         }

@@ -74,6 +74,19 @@ impl ModelStore {
         Ok(source.installed(path))
     }
 
+    /// As `pull`, but a model that is on disk is checked, and fetched anew if it is damaged and Hestia's own.
+    pub fn pull_whole(&self, name: &str, machine: &Machine, sink: Sink) -> Result<Installed> {
+        let model = self.pull(name, machine, sink)?;
+        let Err(damage) = gguf::Header::read(&model.path) else { return Ok(model) };
+        if self.file(name)?.is_some() || !self.hub.is_open() || !model.path.starts_with(&self.folder) {
+            return Err(damage);
+        }
+        sink(Event::Notice(format!("{} is damaged or cut off, so it is fetched anew.", model.path.display())));
+        self.remove(&model.path.to_string_lossy())?;
+        let model = self.pull(name, machine, sink)?;
+        gguf::Header::read(&model.path).map(|_| model)
+    }
+
     /// Makes a model's folder, and keeps other processes from fetching into it.
     pub(super) fn lock(&self, folder: &Path, name: &str, sink: Sink) -> Result<std::fs::File> {
         let lock = std::fs::create_dir_all(folder).and_then(|()| std::fs::File::create(folder.join(".lock")));

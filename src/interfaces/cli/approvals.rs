@@ -7,10 +7,10 @@ use super::screen::Screen;
 use super::{Output, table};
 use crate::agent::turn::{HABIT, describe};
 use crate::app::App;
-use crate::base::protocol::{Channel, Consent, Event, Proposal};
+use crate::base::protocol::Channel;
 use crate::base::store::{Audited, Held};
 use crate::base::text::one_line;
-use crate::safety::policy::{Case, Operation, Rule, Rules, Ruling, Verdict};
+use crate::safety::policy::{Case, Nobody, Operation, Rule, Rules, Ruling, Verdict};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -46,16 +46,6 @@ pub enum Command {
     Remove { number: usize },
     /// Accept a rule that Hestia proposes
     Accept { id: i64 },
-}
-
-struct Nobody;
-
-impl Channel for Nobody {
-    fn show(&mut self, _: Event) {}
-
-    fn approve(&mut self, _: &Proposal) -> Option<Consent> {
-        None
-    }
 }
 
 fn check(app: &App, command: &str) -> Result<Output> {

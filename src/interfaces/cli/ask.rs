@@ -85,7 +85,7 @@ pub fn answer(mut app: App, options: &Options, screen: &mut Screen) -> Result<Pr
     Ok(Prepared { app, agent, session, ask })
 }
 
-/// `hestia approvals allow`: the turn goes on in its own folder, and under its own mode.
+/// `hestia approvals allow`: the turn goes on in its own folder, and under its own mode and toolsets.
 pub fn carry_on(mut app: App, id: &str, screen: &mut Screen) -> Result<Prepared> {
     let store = app.store(&mut drop)?;
     let held = store.held_action(id)?;
@@ -93,6 +93,7 @@ pub fn carry_on(mut app: App, id: &str, screen: &mut Screen) -> Result<Prepared>
     std::env::set_current_dir(&held.workspace)
         .with_context(|| format!("Cannot go to {}, where it was held", held.workspace))?;
     app.config.approvals.mode = held.mode;
+    app.config.tools.toolsets = held.toolsets.clone().or(app.config.tools.toolsets.take());
     let named = held.provider.as_ref().map(|name| format!("@{name}"));
     let is_own = |name: &&str| !name.is_empty() && !name.starts_with('@') && app.line().hello().is_none();
     let own = Some(session.model.as_str()).filter(is_own);

@@ -24,6 +24,9 @@ pub enum Command {
         /// Seconds that it may take to start or to answer
         #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
         timeout: Option<u32>,
+        /// Believe it when it says that a tool only reads
+        #[arg(long)]
+        trust: bool,
         /// Its address, or after --, its program and arguments
         #[arg(required = true, value_name = "URL_OR_COMMAND")]
         target: Vec<String>,
@@ -101,11 +104,11 @@ pub fn run(app: &App, command: Command, screen: &mut Screen) -> Result<Output> {
             mcp::set(&app.paths.mcp(), &name, None)?;
             Ok(Output { text: format!("Removed {name}."), ..list(app)? })
         }
-        Command::Add { name, env, header, timeout, mut target } => {
+        Command::Add { name, env, header, timeout, trust, mut target } => {
             let is_plain =
                 (1..=40).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
             ensure!(is_plain, "{name:?} cannot name a server. Use up to 40 letters, digits, hyphens and underscores.");
-            let (first, mut settings) = (target.remove(0), Settings { timeout, ..Settings::default() });
+            let (first, mut settings) = (target.remove(0), Settings { timeout, trusted: trust, ..Settings::default() });
             if first.starts_with("http://") || first.starts_with("https://") {
                 ensure!(target.is_empty() && env.is_empty(), "An address takes no arguments or --env. Leave them out.");
                 (settings.url, settings.headers) = (Some(first), header.into_iter().collect());

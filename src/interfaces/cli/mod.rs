@@ -214,9 +214,13 @@ fn read_text(path: &std::path::Path) -> Result<String> {
     let read = || {
         let source: Box<dyn Read> =
             if path.as_os_str() == "-" { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(path)?) };
-        let mut bytes = Vec::new();
-        source.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
-        ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "it is over {}, so split it", text::size(MAX_FILE_BYTES));
+        let (mut bytes, is_over) = (Vec::new(), path.metadata().is_ok_and(|facts| facts.len() > MAX_FILE_BYTES));
+        source.take(if is_over { 0 } else { MAX_FILE_BYTES + 1 }).read_to_end(&mut bytes)?;
+        ensure!(
+            !is_over && bytes.len() as u64 <= MAX_FILE_BYTES,
+            "it is over {}, so split it",
+            text::size(MAX_FILE_BYTES)
+        );
         text::decode(&bytes)
     };
     Ok(read().with_context(|| format!("Cannot read {}", path.display()))?.0)

@@ -75,7 +75,7 @@ pub fn run(mut app: App, command: Command, screen: &mut Screen) -> Result<Output
             })
         }
         Command::Pull { model } => {
-            let model = app.models.pull(&model, &machine, &mut |event| screen.show(event))?;
+            let model = app.models.pull_whole(&model, &machine, &mut |event| screen.show(event))?;
             app.complete(&model, &mut |event| screen.show(event));
             let Installed { name, path, .. } = model;
             let json = json!({ "name": name, "path": path.display().to_string(), "bytes": bytes(&path) });

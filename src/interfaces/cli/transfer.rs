@@ -155,9 +155,10 @@ pub fn bundle(app: &App, command: Bundle, sink: Sink) -> Result<Output> {
                 part_bytes: split,
             };
             let made = bundle::export(app, &file, &contents, sink)?;
+            let left_out: String = made.left_out.iter().map(|what| format!("Left out as secret: {what}\n")).collect();
             let names: Vec<_> = made.files.iter().map(|path| path.display().to_string()).collect();
             let text = format!(
-                "Wrote {} ({}), with:\n{}On the other side: hestia bundle import FILE",
+                "Wrote {} ({}), with:\n{}{left_out}On the other side: hestia bundle import FILE",
                 names.join(", "),
                 size(made.bytes),
                 licences(&made.licences)

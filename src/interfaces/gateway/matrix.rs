@@ -1,8 +1,10 @@
 //! Matrix's client-server API, in rooms that are not encrypted.
 
+use std::collections::HashMap;
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::intake::Mailbox;
@@ -15,11 +17,14 @@ use crate::base::text::{head, random_id};
 /// An event may have 65,536 bytes, with its signatures and, if it is an edit, the start of its text once more.
 const LONGEST: usize = 58_000;
 const KINDS: [&str; 2] = ["m.room.message", "m.room.encrypted"];
+const MEMBER: &str = "m.room.member";
 
 pub struct Matrix {
     api: Api,
     token: String,
     me: OnceLock<String>,
+    /// When it was invited to each room that it has yet to read.
+    invited: Mutex<HashMap<String, i64>>,
 }
 
 /// With an empty `m.mentions`, no name in the text notifies anybody.
@@ -37,7 +42,7 @@ fn content(markdown: &str) -> Value {
 
 impl Matrix {
     pub fn new(api: Api, token: String) -> Self {
-        Self { api, token, me: OnceLock::new() }
+        Self { api, token, me: OnceLock::new(), invited: Mutex::default() }
     }
 
     fn request(&self, method: &str, path: &str, body: Option<Value>) -> Result<Answer> {
@@ -55,15 +60,38 @@ impl Matrix {
     fn consider(&self, room: &str, invitation: &Value, mailbox: &Mailbox) -> Result<()> {
         let me = self.identify()?;
         let mut events = items(&invitation["invite_state"]["events"]);
-        let invite =
-            events.find(|event| event["type"] == "m.room.member" && event["state_key"] == me).unwrap_or(&Value::Null);
+        let invite = events.find(|event| event["type"] == MEMBER && event["state_key"] == me).unwrap_or(&Value::Null);
         let seat = Seat {
             platform: "matrix".into(),
             chat: room.into(),
             sender: id(&invite["sender"]),
             direct: invite["content"]["is_direct"] == true,
         };
+        let time = invite["origin_server_ts"].as_i64().unwrap_or_else(|| jiff::Timestamp::now().as_millisecond());
+        self.invited.lock().insert(room.to_owned(), time);
         self.in_room("POST", room, if mailbox.would_hear(&seat)? { "join" } else { "leave" }, Some(json!({}))).map(drop)
+    }
+
+    /// A room that has just been joined comes with what was said in it before. Only what follows the invitation is for Hestia.
+    fn drop_history(&self, room: &str, me: &str, events: &mut Vec<Value>) {
+        let is_own = |event: &Value| event["type"] == MEMBER && event["state_key"] == me;
+        let becomes = |event: &Value, state: &str| {
+            is_own(event)
+                && event["content"]["membership"] == state
+                && event["unsigned"]["prev_content"]["membership"] != state
+        };
+        let invited = self.invited.lock().remove(room);
+        if let Some(joined) = events.iter().rposition(|event| becomes(event, "join")) {
+            events.drain(
+                ..events[..joined]
+                    .iter()
+                    .rposition(is_own)
+                    .filter(|at| becomes(&events[*at], "invite"))
+                    .unwrap_or(joined),
+            );
+        } else if let Some(time) = invited {
+            events.retain(|event| event["origin_server_ts"].as_i64().is_none_or(|own| own >= time));
+        }
     }
 
     fn read(&self, room: &str, timeline: &Value, since: &str, mailbox: &Mailbox) -> Result<()> {
@@ -81,6 +109,7 @@ impl Matrix {
             events.splice(..0, items(&page["chunk"]).cloned().collect::<Vec<_>>().into_iter().rev());
         }
         let me = self.identify()?;
+        self.drop_history(room, &me, &mut events);
         events.retain(|event| {
             let (content, kind) = (&event["content"], id(&event["type"]));
             KINDS.contains(&kind.as_str())
@@ -131,7 +160,7 @@ impl Platform for Matrix {
 
     fn listen(&self, mailbox: &Mailbox) -> Result<()> {
         let (me, none) = (self.identify()?, json!({ "types": [] }));
-        let room = json!({ "timeline": { "types": KINDS, "limit": 50 }, "state": none, "ephemeral": none, "account_data": none });
+        let room = json!({ "timeline": { "types": [KINDS[0], KINDS[1], MEMBER], "limit": 50 }, "state": none, "ephemeral": none, "account_data": none });
         let (filter, mut wait) =
             (segment(&json!({ "room": room, "presence": none, "account_data": none }).to_string()), 0);
         loop {
@@ -191,4 +220,20 @@ impl Platform for Matrix {
         )
         .map(drop)
     }
+}
+
+#[test]
+fn what_was_said_before_the_invitation_is_no_request() {
+    let member = |now: &str, was: &str| json!({ "type": MEMBER, "state_key": "@me", "content": { "membership": now }, "unsigned": { "prev_content": { "membership": was } } });
+    let matrix = Matrix::new(crate::base::net::Net::default().api("http://127.0.0.1").unwrap(), String::new());
+    let left = |mut events: Vec<Value>| {
+        matrix.drop_history("!r", "@me", &mut events);
+        events.iter().filter_map(|event| event["origin_server_ts"].as_i64()).collect::<Vec<_>>()
+    };
+    let said = |time: i64| json!({ "type": KINDS[0], "origin_server_ts": time });
+    assert_eq!(left(vec![said(1), member("invite", ""), said(2), member("join", "invite"), said(3)]), [2, 3]);
+    assert_eq!(left(vec![said(1), member("join", "leave"), said(2)]), [2]);
+    assert_eq!(left(vec![said(1), member("join", "join"), said(2)]), [1, 2]);
+    matrix.invited.lock().insert("!r".into(), 2);
+    assert_eq!(left(vec![said(1), said(2)]), [2]);
 }

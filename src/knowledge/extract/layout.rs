@@ -10,6 +10,9 @@ const WORD_GAP: f64 = 0.12;
 const CELL_GAP: f64 = 0.95;
 const LINE_GAP: f64 = 0.6;
 const PARAGRAPH_GAP: f64 = 1.6;
+/// An exponent is smaller than its number by this factor, and this far above it.
+const SMALL_TYPE: f64 = 0.9;
+const RAISE: f64 = 0.15;
 /// A hyphen after these is part of the word.
 const PREFIXES: [&str; 6] = ["self", "non", "well", "cross", "high", "low"];
 
@@ -40,12 +43,17 @@ impl OutputDev for Lines<'_> {
         let ([x, y], size) = ([place.m31, place.m32], (size * scale).abs());
         if let Some([last_x, last_y, last_size]) = self.last {
             let (dx, dy, unit) = (x - last_x, y - last_y, size.max(last_size));
-            let (ahead, side_query) = ((dx * along + dy * across) / unit, (dy * along - dx * across).abs() / unit);
+            let (ahead, sideways) = ((dx * along + dy * across) / unit, (dy * along - dx * across).abs() / unit);
+            let is_power = size < SMALL_TYPE * last_size
+                && (dy * along - dx * across) / unit > RAISE
+                && self.text.ends_with(char::is_numeric)
+                && text.starts_with(|c: char| c.is_ascii_digit() || "-−–".contains(c));
             *self.text += match () {
-                () if side_query > PARAGRAPH_GAP => "\n\n",
-                () if side_query > LINE_GAP => "\n",
+                () if sideways > PARAGRAPH_GAP => "\n\n",
+                () if sideways > LINE_GAP => "\n",
                 () if ahead.abs() > CELL_GAP => "\t",
                 () if ahead > WORD_GAP => " ",
+                () if is_power => "^",
                 () => "",
             };
         }

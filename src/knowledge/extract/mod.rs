@@ -1,10 +1,16 @@
 //! Documents as text, by page and heading. Every parser runs in a child process, under limits.
 
+mod html;
 mod layout;
 mod markup;
+mod notation;
+mod numbering;
 mod office;
+mod package;
 mod pdf;
 mod plain;
+mod runs;
+mod sheets;
 #[cfg(test)]
 mod tests;
 
@@ -124,11 +130,11 @@ pub fn parse(path: &Path, format: Format) -> Result<Document> {
         Format::Pdf => pdf::read(path)?,
         Format::Docx => office::docx(path)?,
         Format::Pptx => office::pptx(path)?,
-        Format::Sheets => office::sheets(path)?,
+        Format::Sheets => sheets::read(path)?,
         Format::Epub => office::epub(path)?,
         Format::Notebook => markup::notebook(&source()?)?,
-        Format::Html => markup::html(&source()?)?,
-        Format::Article => markup::article(&source()?)?,
+        Format::Html => html::page(&source()?)?,
+        Format::Article => html::article(&source()?)?,
         Format::Markdown => markup::markdown(&source()?),
         Format::Latex => plain::latex(&source()?),
         Format::Rst => plain::rst(&source()?),

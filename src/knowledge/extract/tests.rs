@@ -117,6 +117,7 @@ fn markup_is_cut_at_its_headings() {
         ("a.rst", "One\n===\na\n\nTwo\n---\nb", &["0/One/One === a", "0/Two/Two --- b"]),
         ("a.tex", "\\usepackage{x}\\begin{document}\\section{One}\n% old\na", &["0/One/\\section{One} a"]),
         ("a.html", "<script>x()</script><h2>One</h2>a &amp; <a href=y>b</a>", &["0/One/One a & b"]),
+        ("a.html", "<ol start=3><li><p>Mix<li>Bake</ol><pre>a  b</pre>", &["0//3. Mix 4. Bake a b"]),
         ("a.ipynb", notebook, &["0/Sums/# Sums ```` # add 42 ````"]),
     ] {
         assert_eq!(outline(name, source), expected);
@@ -136,4 +137,105 @@ fn a_file_reads_the_same_however_it_was_saved() {
             assert_eq!(parsed("会 议.MD", bytes).unwrap().sections, parsed("a.md", text).unwrap().sections);
         }
     }
+}
+
+fn whole(name: &str, bytes: impl AsRef<[u8]>) -> String {
+    parsed(name, bytes).unwrap().text()
+}
+
+#[test]
+fn figures_are_not_run_together() {
+    let run = |look: &str, text: &str| format!("<r><rPr>{look}</rPr><t>{text}</t></r>");
+    let up = r#"<vertAlign val="superscript"/>"#;
+    for (runs, wanted) in [
+        ([run("", "10"), run(up, "-1"), run(up, "2"), run("", " m, 1"), run(up, "st")].concat(), "10^-12 m, 1st"),
+        (
+            [run("<strike/>", "70"), run(r#"<strike val="0"/>"#, "85"), run("<vanish/>", "9")].concat(),
+            "[struck out: 70] 85",
+        ),
+        (run("", "2") + "<f><num><t>3</t></num><den><t>n+1</t></den></f>", "2 3/(n+1)"),
+        ("<sSup><e><t>2</t></e><sup><t>8</t></sup></sSup><rad><deg/><e><t>5</t></e></rad>".into(), "2^8√5"),
+        (
+            r#"<t>4</t><sym font="Symbol" char="F0B1"/><t>1 </t>"#.to_owned()
+                + &run(r#"<rFonts ascii="Symbol"/>"#, "mW"),
+            "4±1 μΩ",
+        ),
+    ] {
+        assert_eq!(whole("a.docx", docx(&format!("<p>{runs}</p>"))), wanted);
+    }
+    let page = "2<sup>10</sup> H<sub>2</sub>O<sup>[1]</sup> <s>8</s>7 <math><mfrac><mn>3</mn><mn>4</mn></mfrac></math>";
+    assert_eq!(whole("a.html", page), "2^10 H2O[1] [struck out: 8] 7 3/4");
+    let power = "BT /F 10 Tf 50 700 Td (Use 10) Tj /F 7 Tf 4 Ts (6) Tj /F 10 Tf 0 Ts ( cells) Tj ET";
+    assert_has(&whole("a.pdf", pdf(&[power], "")), "Use 10^6 cells");
+}
+
+#[test]
+fn a_value_stays_under_its_own_heading() {
+    let page = "<table><caption>Yield</caption><tr><td>Site<td>Year<td>Kg<tr><th rowspan=2>Elm<td>1<td>12<tr><td>2<td>a|b\
+                <tr><td colspan=2>All<td>30</table>";
+    assert_has(&whole("a.html", page), "Yield\n\nSite | Year | Kg\nElm | 1 | 12\nElm | 2 | a¦b\nAll |  | 30");
+    let cell = |text: &str| format!("<tc><p><t>{text}</t></p></tc>");
+    let wide = r#"<tc><tcPr><gridSpan val="2"/></tcPr><p><t>All</t></p></tc>"#;
+    let (head, last) = (["Site", "Year", "Kg"].map(cell).concat(), cell("30"));
+    let body =
+        format!("<tbl><tr>{head}</tr><sdt><sdtContent><tr>{wide}<sdt>{last}</sdt></tr></sdtContent></sdt></tbl>");
+    assert_eq!(whole("a.docx", docx(&body)), "Site | Year | Kg\nAll |  | 30");
+}
+
+#[test]
+fn a_page_s_margins_numbers_and_charts_are_read() {
+    let item = |level: u8, text: &str| {
+        format!(r#"<p><pPr><numPr><ilvl val="{level}"/><numId val="1"/></numPr></pPr><t>{text}</t></p>"#)
+    };
+    let level = |at: u8, format: &str, text: &str| {
+        format!(r#"<lvl ilvl="{at}"><numFmt val="{format}"/><lvlText val="{text}"/></lvl>"#)
+    };
+    let levels = level(0, "decimal", "%1.") + &level(1, "lowerRoman", "%1(%2)");
+    let lists = format!(
+        r#"<a><abstractNum abstractNumId="0">{levels}</abstractNum><num numId="1"><abstractNumId val="0"/></num></a>"#
+    );
+    let series = r#"<ser><tx><v>Kg</v></tx><cat><pt idx="0"><v>Elm</v></pt><pt idx="1"><v>Oak</v></pt></cat><val><pt idx="1"><v>7</v></pt></val></ser>"#;
+    let body = [item(0, "Rent"), item(0, "Repairs"), item(1, "Roof"), item(1, "Walls")].concat();
+    let file = zipped(&[
+        ("word/document.xml", &format!("<body>{body}</body>")),
+        ("word/numbering.xml", &lists),
+        ("word/_rels/document.xml.rels", &links(&[("footer", "f.xml"), ("chart", "c.xml")])),
+        ("word/f.xml", "<p><t>Ref 88</t></p>"),
+        ("word/c.xml", series),
+    ]);
+    let wanted = ["0//1. Rent 2. Repairs 2(i) Roof 2(ii) Walls", "0//Chart | Kg Elm Oak | 7", "0/Page footer/Ref 88"];
+    assert_eq!(outline("a.docx", file), wanted);
+}
+
+#[test]
+fn a_cell_s_format_is_heeded_where_it_changes_the_meaning() {
+    let cases = [
+        ("0.0%", "0.0725", "7.25%"),
+        (r"000\-00", "1234", "012-34"),
+        ("hh:mm", "0.75", "18:00"),
+        ("[h]:mm", "2.25", "54:00"),
+        ("[$£-809]#,##0.00;[Red]-0", "1234.567", "£1234.567"),
+        ("0.0 &quot;kg&quot;", "3", "3 kg"),
+        ("#,##0_);(#,##0)", "-1200", "-1200"),
+        ("0.00E+00", "1200", "1200"),
+    ];
+    let each = |line: &dyn Fn(usize, &str, &str) -> String| {
+        cases.iter().zip(1..).map(|(case, at)| line(at, case.0, case.1)).collect::<String>()
+    };
+    let formats = each(&|at, code, _| format!(r#"<numFmt numFmtId="{}" formatCode="{code}"/>"#, 170 + at));
+    let styles = each(&|at, _, _| format!(r#"<xf numFmtId="{}"/>"#, 170 + at));
+    let rows = each(&|at, _, value| format!(r#"<row r="{0}"><c r="B{0}" s="{at}"><v>{value}</v></c></row>"#, at + 1));
+    let book = zipped(&[
+        ("_rels/.rels", &links(&[("relationships/officeDocument", "xl/workbook.xml")])),
+        ("xl/workbook.xml", r#"<workbook xmlns:r="urn:r"><sheets><sheet name="A" r:id="r1"/></sheets></workbook>"#),
+        ("xl/_rels/workbook.xml.rels", &links(&[("worksheet", "worksheets/1.xml")])),
+        (
+            "xl/styles.xml",
+            &format!(
+                r#"<styleSheet><numFmts>{formats}</numFmts><cellXfs><xf numFmtId="0"/>{styles}</cellXfs></styleSheet>"#
+            ),
+        ),
+        ("xl/worksheets/1.xml", &format!("<worksheet><sheetData>{rows}</sheetData></worksheet>")),
+    ]);
+    assert_eq!(parsed("a.xlsx", book).unwrap().sections[0].text.lines().collect::<Vec<_>>(), cases.map(|case| case.2));
 }

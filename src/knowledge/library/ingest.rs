@@ -24,6 +24,7 @@ const MEDIA: &str =
 /// In characters. A passage is what keywords find, and it lies within one page or heading.
 const PASSAGE: std::ops::Range<usize> = 1200..2400;
 const CJK_PASSAGE: std::ops::Range<usize> = 700..1100;
+const STRETCH_BYTES: usize = 32_000;
 /// Files are read side by side, and committed together, up to about this many bytes.
 const BATCH_BYTES: u64 = 4_000_000;
 /// What a file counts for at least, in a batch: as text, and where it takes a parser.
@@ -69,6 +70,17 @@ fn hash(path: &Path) -> std::io::Result<i64> {
     Ok(hasher.digest() as i64 | 1)
 }
 
+/// The splitter looks through all that it is given for each passage, so a long text is first cut at lines or spaces.
+fn stretches(mut text: &str) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        let most = crate::base::text::head(text, STRETCH_BYTES);
+        let last = |gap: &str| most.rfind(gap).filter(|at| most.len() < text.len() && *at > STRETCH_BYTES / 2);
+        let stretch;
+        (stretch, text) = text.split_at(["\n\n", "\n", " "].into_iter().find_map(last).unwrap_or(most.len()));
+        Some(stretch).filter(|stretch| !stretch.is_empty())
+    })
+}
+
 /// A document's passages. A heading with nothing under it goes with what follows.
 pub fn passages(document: &Document, path: &str) -> Vec<Passage> {
     let (mut all, mut carried) = (Vec::new(), String::new());
@@ -88,7 +100,8 @@ pub fn passages(document: &Document, path: &str) -> Vec<Passage> {
         let parts: Vec<_> = if text.chars().nth(size.end).is_none() {
             vec![text.trim()]
         } else {
-            TextSplitter::new(size).chunks(&text).collect()
+            let splitter = TextSplitter::new(size);
+            stretches(&text).flat_map(|stretch| splitter.chunks(stretch)).collect()
         };
         all.extend(parts.into_iter().map(|text| Passage {
             page: section.page,

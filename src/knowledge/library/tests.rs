@@ -139,3 +139,17 @@ fn passages_and_sentences_lose_no_word() {
         assert_eq!(letters(&passages.iter().flat_map(cite::sentences).collect::<String>()), letters(&text));
     }
 }
+
+#[test]
+fn a_long_text_with_no_sentence_ends_loses_nothing_between_its_passages() {
+    for piece in ["GET /a 200\n", "{\"a\":1},", "漢"] {
+        let text = piece.repeat(30_000);
+        let section = crate::knowledge::extract::Section { text: text.clone(), ..Default::default() };
+        let all = super::ingest::passages(
+            &crate::knowledge::extract::Document { sections: vec![section], ..Default::default() },
+            "a",
+        );
+        let bare = |text: &str| text.replace(char::is_whitespace, "");
+        assert!(all.iter().map(|own| bare(&own.text)).collect::<String>() == bare(&text), "{piece}");
+    }
+}

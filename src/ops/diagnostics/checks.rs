@@ -217,6 +217,10 @@ fn sandbox(app: &App) -> Result<Finding> {
             format!("There is none, so every command needs consent: {cause}"),
             "Use Linux 5.13 or later with Landlock, or terminal.backend.",
         ),
+        None if !sandbox::guards_attributes() => warn(
+            "A command can change modes and times outside the workspace, since another program has the seccomp listener",
+            "Under WSL, use NAT networking. Or set terminal.backend.",
+        ),
         None => {
             run("echo > written")?;
             ensure!(!folder.path().join("written").exists(), "A command could write where it may not");

@@ -9,13 +9,16 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::merge::Merge;
+use super::snapshot;
 use super::{Ledger, ensure_room};
 use crate::app::App;
 use crate::base::archive::{self, Manifest, Parts, files_under};
 use crate::base::config::{self, real_path};
 use crate::base::protocol::{Cancel, Event, Sink};
+use crate::base::secrets::Mask;
 use crate::base::store::{SkillState, Source};
 use crate::inference::models::{Machine, gguf};
+use crate::knowledge::extract::Format;
 
 /// Stands for no collection in a path.
 const NO_COLLECTION: &str = "-";
@@ -36,6 +39,8 @@ pub struct Exported {
     pub files: Vec<PathBuf>,
     pub bytes: u64,
     pub licences: Vec<Value>,
+    /// What has been masked or left out as secret.
+    pub left_out: Vec<String>,
 }
 
 type Files = BTreeMap<String, PathBuf>;
@@ -78,8 +83,33 @@ fn add_models(app: &App, names: &[String], files: &mut Files, sink: Sink) -> Res
     Ok(licences)
 }
 
+/// Makes copies without keys.
+struct Cleaner {
+    folder: tempfile::TempDir,
+    mask: Mask,
+    left_out: Vec<String>,
+}
+
+impl Cleaner {
+    fn add(&mut self, files: &mut Files, name: String, bytes: &[u8], is_holder: bool) -> Result<()> {
+        let Some(clean) = snapshot::without_keys(&name, bytes, is_holder, &self.mask) else {
+            self.left_out.push(name);
+            return Ok(());
+        };
+        self.left_out.extend((clean != bytes).then(|| format!("A key in {name}")));
+        let path = self.folder.path().join(files.len().to_string());
+        config::replace(&path, &clean).map(|()| drop(files.insert(name, path)))
+    }
+}
+
 /// Each goes to `library/COLLECTION/SOURCE/…`.
-fn add_documents(app: &App, collection: Option<&str>, files: &mut Files, sink: Sink) -> Result<()> {
+fn add_documents(
+    app: &App,
+    collection: Option<&str>,
+    files: &mut Files,
+    cleaner: &mut Cleaner,
+    sink: Sink,
+) -> Result<()> {
     let (library, mut taken) = (app.bare_library(app.store(sink)?.into())?, BTreeSet::new());
     let sources = library.sources(collection)?;
     ensure!(!sources.is_empty(), "The library is empty. `hestia library add PATH` fills it");
@@ -95,28 +125,33 @@ fn add_documents(app: &App, collection: Option<&str>, files: &mut Files, sink: S
                 "{} is gone. `hestia library add {path}` brings the library up to date",
                 filed.path
             );
-            files.insert(format!("{top}{}", &filed.path[path.len()..]), filed.path.into());
+            let (name, is_holder) = (
+                format!("{top}{}", &filed.path[path.len()..]),
+                snapshot::has_key(&library.store, &filed.path, &cleaner.mask),
+            );
+            if is_holder || !Format::of(Path::new(&name)).is_packed() {
+                cleaner.add(files, name, &std::fs::read(&filed.path)?, is_holder)?;
+            } else {
+                files.insert(name, filed.path.into());
+            }
         }
     }
     Ok(())
 }
 
 pub fn export(app: &App, path: &Path, contents: &Contents, sink: Sink) -> Result<Exported> {
-    let (mut parts, mut files, staged) = (Parts::new(path, contents.part_bytes)?, Files::new(), tempfile::tempdir()?);
+    let (mut parts, mut files) = (Parts::new(path, contents.part_bytes)?, Files::new());
+    let mut cleaner = Cleaner { folder: tempfile::tempdir()?, mask: app.mask(), left_out: Vec::new() };
     let mut licences = add_models(app, &contents.models, &mut files, sink)?;
     for skill in app.skills(false, sink)?.load()?.skills {
         if skill.state == SkillState::Active && !skill.is_built_in() {
-            let own = skill
-                .files()?
-                .into_iter()
-                .filter(|(name, _)| !crate::base::secrets::is_named_as_one(&Path::new("/").join(name)));
-            own.into_iter()
-                .try_for_each(|(name, bytes)| config::replace(&staged.path().join(&skill.name).join(name), &bytes))?;
+            for (name, bytes) in skill.files()? {
+                cleaner.add(&mut files, format!("skills/{}/{name}", skill.name), &bytes, false)?;
+            }
         }
     }
-    files.extend(files_under(staged.path(), "skills")?);
     if contents.library {
-        add_documents(app, contents.collection.as_deref(), &mut files, sink)?;
+        add_documents(app, contents.collection.as_deref(), &mut files, &mut cleaner, sink)?;
     }
     if let Some(program) = &contents.program {
         ensure!(
@@ -141,7 +176,7 @@ pub fn export(app: &App, path: &Path, contents: &Contents, sink: Sink) -> Result
     );
     let manifest =
         packed.with_context(|| format!("Cannot write {}. On FAT32, a file over 4 GB needs --split", path.display()))?;
-    Ok(Exported { files: parts.finish(true)?, bytes: manifest.bytes(), licences })
+    Ok(Exported { files: parts.finish(true)?, bytes: manifest.bytes(), licences, left_out: cleaner.left_out })
 }
 
 pub fn verify(path: &Path, sink: Sink) -> Result<Manifest> {

@@ -7,7 +7,6 @@ use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use serde_json::json;
-use tempfile::TempDir;
 
 use super::merge::Merge;
 use super::snapshot::{self, DATABASE, SETTINGS};
@@ -44,12 +43,6 @@ pub fn existing(paths: &Paths, name: &str) -> Result<Paths> {
     found.with_context(|| format!("There is no profile {name}. `hestia profile list` shows them"))
 }
 
-/// A folder on the home's disk, which is gone unless it is renamed.
-fn staging(paths: &Paths) -> Result<TempDir> {
-    private_folder(&paths.home.join("cache"))?;
-    Ok(tempfile::Builder::new().prefix("profile-").tempdir_in(paths.home.join("cache"))?)
-}
-
 fn settle(staged: &Path, paths: &Paths) -> Result<()> {
     private_folder(paths.profile.parent().unwrap_or(&paths.home))?;
     std::fs::rename(staged, &paths.profile).with_context(|| format!("Cannot make {}", paths.profile.display()))?;
@@ -59,7 +52,7 @@ fn settle(staged: &Path, paths: &Paths) -> Result<()> {
 
 /// A copy has no chat platform and no running job, since both would then act twice.
 pub fn create(paths: &Paths, name: &str, start: Start) -> Result<Paths> {
-    let (new, staged) = (paths.of_profile(name)?, staging(paths)?);
+    let (new, (staged, _lock)) = (paths.of_profile(name)?, paths.staging()?);
     ensure!(new.profile != new.home && !new.profile.exists(), "There is a profile {name} already. Choose another name");
     let is_setting = |name: &str| SETTINGS.iter().chain(&["secrets"]).any(|part| name.split('/').next() == Some(part));
     snapshot::take(&paths.profile, staged.path(), |name| {
@@ -93,7 +86,7 @@ pub fn delete(paths: &Paths) -> Result<()> {
 
 /// Gives the file, and what has been left out as secret.
 pub fn export(app: &App, path: &Path, with_secrets: bool, sink: Sink) -> Result<(PathBuf, Vec<String>)> {
-    let (mut parts, staged) = (Parts::new(path, None)?, staging(&app.paths)?);
+    let (mut parts, (staged, _lock)) = (Parts::new(path, None)?, app.paths.staging()?);
     snapshot::take(&app.paths.profile, staged.path(), |_| true)?;
     let copy = App::open(app.paths.at(staged.path()), true)?;
     let gone = if with_secrets { Vec::new() } else { snapshot::sanitize(&copy, &app.mask())? };
@@ -112,7 +105,7 @@ pub fn import(app: &App, path: &Path, name: Option<&str>, sink: Sink) -> Result<
     let (about, mut ledger) = (&manifest.about, Ledger::default());
     let target = app.paths.of_profile(name.or(about["name"].as_str()).unwrap_or_default())?;
     ensure_room(&app.paths.home, 2 * manifest.bytes())?;
-    let staged = staging(&app.paths)?;
+    let (staged, _lock) = app.paths.staging()?;
     let place = |name: &str| snapshot::is_kept(name).then(|| (staged.path().join(name), false));
     archive::unpack(GzDecoder::new(archive::join(path)?.0), &manifest, place, sink)?;
     snapshot::relocate(staged.path(), about["folder"].as_str().unwrap_or_default(), &target.profile)?;

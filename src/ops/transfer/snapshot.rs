@@ -107,6 +107,20 @@ pub fn withhold(server: &str, settings: &mut mcp::Settings, mask: &Mask) -> Vec<
     names
 }
 
+/// Whether the library has read a key in a document.
+pub fn has_key(store: &Store, path: &str, mask: &Mask) -> bool {
+    store.passages_of(path, u32::MAX).map_or(true, |all| all.iter().any(|own| mask.sure(&own.text) != own.text))
+}
+
+/// A file's bytes with its keys masked, or `None` if it has to be left out. `is_holder` says that a parser has found one in it.
+pub fn without_keys(name: &str, bytes: &[u8], is_holder: bool, mask: &Mask) -> Option<Vec<u8>> {
+    match text::decode(bytes) {
+        _ if secrets::is_named_as_one(&Path::new("/").join(name)) => None,
+        Ok((text, _)) if mask.sure(&text) != text => Some(mask.sure(&text).into_bytes()),
+        _ => (!is_holder).then(|| bytes.to_vec()),
+    }
+}
+
 /// Takes the secrets out of a copy, and says what has gone.
 pub fn sanitize(copy: &App, mask: &Mask) -> Result<Vec<String>> {
     let (paths, mut gone) = (&copy.paths, Vec::new());
@@ -118,20 +132,27 @@ pub fn sanitize(copy: &App, mask: &Mask) -> Result<Vec<String>> {
             gone.push(format!("The keys of the MCP server {name}, which now takes them from {}", names.join(", ")));
         }
     }
-    for (name, path) in files(&paths.profile, |name| name != DATABASE)? {
-        let is_prose =
-            ["SOUL.md", "config.toml"].contains(&name.as_str()) || name.split('/').any(|part| part == "memories");
-        if name.starts_with("secrets/") || secrets::is_named_as_one(&Path::new("/").join(&name)) {
-            std::fs::remove_file(path)?;
-            gone.push(name);
-        } else if is_prose && let Some(text) = Some(config::read(&path)?).filter(|text| mask.sure(text) != *text) {
-            config::replace(&path, mask.sure(&text).as_bytes())?;
-            gone.push(format!("A key in {name}"));
-        }
-    }
+    let mut holders = Vec::new();
     for user in copy.store(&mut drop)?.users()? {
-        let masked = copy.as_user(&user)?.records(&mut drop)?.mask(&|text| mask.sure(text))?;
+        let memory = copy.as_user(&user)?.records(&mut drop)?;
+        for source in memory.store.sources()? {
+            let documents = memory.store.documents(&source.path)?.into_iter().map(|filed| filed.path);
+            let own: Vec<_> = documents.filter(|path| has_key(&memory.store, path, mask)).collect();
+            let ids: Vec<_> = memory.store.stamps(&source.path)?.into_values().map(|(id, _)| id).collect();
+            memory.store.discard(&ids, |path| own.iter().any(|own| own == path))?;
+            holders.extend(own);
+        }
+        let masked = memory.mask(&|text| mask.sure(text))?;
         gone.extend((masked > 0).then(|| format!("Keys in {}", text::count(masked, "message"))));
+    }
+    gone.extend(holders.iter().map(|path| format!("The library's index of {path}, which has a key")));
+    for (name, path) in files(&paths.profile, |name| name != DATABASE && name != "mcp.json")? {
+        let (bytes, is_holder) = (std::fs::read(&path)?, holders.iter().any(|own| Path::new(own).ends_with(&name)));
+        match without_keys(&name, &bytes, is_holder, mask).filter(|_| !name.starts_with("secrets/")) {
+            Some(clean) if clean == bytes => {}
+            Some(clean) => std::fs::write(&path, clean).map(|()| gone.push(format!("A key in {name}")))?,
+            None => std::fs::remove_file(path).map(|()| gone.push(name))?,
+        }
     }
     copy.store(&mut drop)?.vacuum()?;
     Ok(gone)

@@ -16,7 +16,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use crate::base::config::{ApprovalMode, Config, KeySource, Network, Paths, Terminal, real_path};
-use crate::base::protocol::{Access, Channel, Consent, Effect, Proposal, Risk};
+use crate::base::protocol::{Access, Channel, Consent, Effect, Event, Proposal, Risk};
 use crate::base::secrets;
 
 pub use rules::{Operation, Rule, Rules, Ruling};
@@ -116,7 +116,7 @@ pub struct Decision {
     pub by: String,
     /// The rules that decided it, or what else forbids it.
     pub rule: String,
-    /// If a person decided it just this once, the rules that would have allowed all of its kind.
+    /// If a person allowed it just this once, the rules that would have allowed all of its kind.
     pub alike: Vec<Rule>,
 }
 
@@ -141,6 +141,17 @@ impl Case<'_> {
             self.said.iter().flat_map(|text| text.split(|c: char| !c.is_alphanumeric() && !".-_".contains(c)));
         self.hosts.iter().any(|own| own == host)
             || words.any(|word| word.trim_end_matches('.').eq_ignore_ascii_case(host))
+    }
+}
+
+/// In the place of a user who is not to be asked.
+pub struct Nobody;
+
+impl Channel for Nobody {
+    fn show(&mut self, _: Event) {}
+
+    fn approve(&mut self, _: &Proposal) -> Option<Consent> {
+        None
     }
 }
 
@@ -260,7 +271,7 @@ impl Gate {
         };
         let (new, details) = (rules_for(false), survey.details());
         let consent = match case.allowed {
-            Some(allowed) if allowed == details => Some(Consent::Once),
+            Some(allowed) if details.iter().all(|line| allowed.contains(line)) => Some(Consent::Once),
             _ if settings.mode == ApprovalMode::Auto => None,
             _ => channel.approve(&Proposal {
                 effects,
@@ -271,7 +282,7 @@ impl Gate {
         };
         let (verdict, rule, alike) = match consent {
             None => return decided(Verdict::Hold, &mode, String::new()),
-            Some(Consent::No) => (Verdict::Block, String::new(), rules_for(true)),
+            Some(Consent::No) => (Verdict::Block, String::new(), Vec::new()),
             Some(Consent::Once) => (Verdict::Allow, String::new(), rules_for(true)),
             Some(lasts) => {
                 let text = new.iter().map(Rule::to_string).collect::<Vec<_>>().join("; ");

@@ -6,7 +6,7 @@ use unicode_segmentation::UnicodeSegmentation;
 
 use super::{Case, Operation, Settings, shell};
 use crate::base::config::{Backend, real_path};
-use crate::base::protocol::{Access, Effect, Risk};
+use crate::base::protocol::{Access, Effect, Loss, Risk};
 use crate::base::secrets;
 use crate::base::text::{count, first_few, one_line};
 
@@ -175,6 +175,30 @@ impl Survey {
             }
         }
         survey
+    }
+
+    /// The same action, as only the losses that it has turned out to cause.
+    pub fn of_losses(&self, losses: &[(PathBuf, Loss)]) -> Self {
+        let mut survey = Self::of(&[], self.settings.clone());
+        for (path, loss) in losses {
+            let change = match loss {
+                Loss::Deleted => Change::Delete,
+                Loss::Emptied => Change::Wipe,
+                Loss::Overwritten => Change::Replace,
+            };
+            survey.change(path, change, None);
+        }
+        survey
+    }
+
+    /// Whether the judgement of it has covered the loss of a file.
+    pub fn foresees(&self, path: &Path) -> bool {
+        let covers = |finding: &Finding| match (&finding.subject, finding.operation) {
+            (Subject::Files(files), Operation::Write | Operation::Delete) => path.starts_with(&files.path),
+            (Subject::Unknown, Operation::Write | Operation::Delete) | (Subject::Command(_), Operation::Run) => true,
+            _ => false,
+        };
+        self.findings.iter().filter(|finding| finding.risk == Risk::High).any(covers)
     }
 
     pub fn risk(&self) -> Risk {

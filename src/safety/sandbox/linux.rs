@@ -11,6 +11,7 @@ use anyhow::{Context, Result};
 use landlock::{ABI, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, Scope, path_beneath_rules};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
+use super::attributes;
 use super::process::shell;
 use crate::base::protocol::Access;
 
@@ -24,7 +25,10 @@ const ROOT_KEEPS: u32 = 0b1011;
 pub fn confined(script: &str, access: &Access) -> Result<Command> {
     let files = (!access.unconfined).then(|| file_rules(access)).transpose()?;
     let calls = (!access.network).then(call_filter).transpose()?;
+    let is_guarded = !access.unconfined && attributes::can_be_guarded();
+    let attributes = is_guarded.then(|| attributes::guard(access.writable.clone())).transpose()?;
     let restrict = move || {
+        attributes.iter().try_for_each(|guard| guard())?;
         if let Some(rules) = &files {
             // Effective, permitted and inheritable capabilities, in two halves.
             let kept: [u32; 6] = [ROOT_KEEPS, ROOT_KEEPS, 0, 0, 0, 0];

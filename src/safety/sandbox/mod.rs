@@ -1,5 +1,7 @@
 //! Confinement: paths stay in the workspace, and commands run in the operating system's sandbox.
 
+#[cfg(target_os = "linux")]
+mod attributes;
 mod backend;
 #[cfg(target_os = "linux")]
 mod linux;
@@ -18,6 +20,14 @@ use macos::confined;
 pub use backend::run_on;
 pub use process::{Ending, Printed, command, end_group, quote, run, unavailable};
 pub use workspace::Workspace;
+
+/// Whether a command is kept from changing modes, owners and times where it may not write.
+pub fn guards_attributes() -> bool {
+    #[cfg(target_os = "linux")]
+    return attributes::can_be_guarded();
+    #[cfg(not(target_os = "linux"))]
+    true
+}
 
 #[cfg(not(any(target_os = "linux", target_os = "macos")))]
 fn confined(script: &str, access: &crate::base::protocol::Access) -> anyhow::Result<std::process::Command> {

@@ -108,3 +108,29 @@ fn endless_output_is_stopped_and_its_cut_is_marked() {
     let (output, ending) = shell(&Folder::new(&[]), "yes", 120);
     assert!(ending == Ending::TooMuchOutput && output.len() < 2_000_000 && output.contains("were not kept"));
 }
+
+#[test]
+fn modes_owners_and_times_change_only_where_a_command_may_write() {
+    use std::os::unix::fs::MetadataExt;
+    let folder = Folder::new(&[("a", "")]);
+    let outside = folder.root.path().join("outside");
+    std::fs::write(&outside, "").unwrap();
+    symlink("../outside", folder.path("link")).unwrap();
+    let facts =
+        |path: &std::path::Path| path.metadata().map(|it| (it.mode() & 0o777, it.mtime(), it.ctime_nsec())).unwrap();
+    let before = facts(&outside);
+    for script in [
+        "chmod 700 ../outside",
+        "chmod 700 link",
+        "chown $(id -u) ../outside",
+        "touch -c -d 2001-01-01 link",
+        "python3 -c 'import os; os.fchmod(os.open(\"link\", os.O_RDONLY), 0o700)'",
+    ] {
+        assert_ne!(shell(&folder, script, 30).1, Ending::Exited(Some(0)), "{script}");
+    }
+    let script =
+        "chmod 741 a && touch -d @86400 a && chown $(id -u) a && touch -h link && cp -a a link $TMPDIR && cp -p a b";
+    assert_eq!(shell(&folder, script, 30), (String::new(), Ending::Exited(Some(0))));
+    let (mode, time, _) = facts(&folder.path("b"));
+    assert_eq!((facts(&outside), mode, time), (before, 0o741, 86_400));
+}

@@ -1,10 +1,12 @@
 //! Copies of files, each named by the hash of its bytes.
 
+use std::collections::HashSet;
 use std::io::{Read, Write};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use tempfile::TempPath;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::tree::{self, Kind};
@@ -60,6 +62,32 @@ impl Blobs {
         let (hash, length) = digest(path, kind, &mut copy)?;
         copy.persist(self.path(hash))?;
         Ok((hash, on_disk(length)))
+    }
+
+    /// A copy that lasts only as long as its handle, unless it is adopted. A kill leaves it for undo.
+    pub fn lend(&self, path: &Path) -> Result<(u128, TempPath)> {
+        let mut draft = tempfile::NamedTempFile::new_in(&self.0)?;
+        let (hash, _) = digest(path, Kind::File, &mut draft)?;
+        let place = self.path(hash).with_extension(crate::base::text::random_id(8));
+        draft.persist(&place)?;
+        Ok((hash, TempPath::try_from_path(place)?))
+    }
+
+    /// Makes the lent copies with these hashes lasting ones.
+    pub fn adopt(&self, hashes: &HashSet<u128>) -> Result<()> {
+        if hashes.iter().all(|hash| *hash == 0 || self.path(*hash).exists()) {
+            return Ok(());
+        }
+        for path in
+            std::fs::read_dir(&self.0)?.flatten().map(|entry| entry.path()).filter(|it| it.extension().is_some())
+        {
+            let hash = path.file_stem().and_then(|stem| u128::from_str_radix(stem.to_str()?, 16).ok());
+            if let Some(hash) = hash.filter(|hash| hashes.contains(hash) && !self.is_sound(*hash)) {
+                // Another action may have been lent it too.
+                std::fs::copy(path, self.path(hash))?;
+            }
+        }
+        Ok(())
     }
 
     /// Each copy's hash, place and disk space. One that was left unfinished has no hash.

@@ -2,6 +2,7 @@
 
 mod blobs;
 mod erase;
+mod losses;
 mod plan;
 mod report;
 mod restore;
@@ -15,12 +16,15 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use parking_lot::Mutex;
 use rayon::prelude::*;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::base::config::{private_file, private_folder};
+use crate::base::secrets;
 use blobs::Blobs;
+pub use losses::Recorded;
 pub use report::Undone;
 pub use restore::Undo;
 use tree::{Entry, Kind, Scan, State};
@@ -60,6 +64,8 @@ pub struct Checkpoint<'a> {
     roots: Vec<PathBuf>,
     before: Vec<Entry>,
     index: Index,
+    /// The copies of secrets. They go with this, unless the action changes their files.
+    lent: Vec<tempfile::TempPath>,
     /// Keeps other processes from clearing copies away.
     lock: File,
 }
@@ -125,19 +131,28 @@ impl Checkpoints {
             || is_whole.then(|| load::<Index>(&index_path).ok()),
         );
         let (mut before, mut index) = (before?, known.flatten().unwrap_or_default());
+        let lent = Mutex::new(Vec::new());
         let copy = |entry: &mut Entry| {
-            let path = tree::path(&entry.name);
+            let (path, kind) = (tree::path(&entry.name), entry.state.kind);
             let found = index.get(&entry.stamp).filter(|(hash, stamp)| blobs.stamp(*hash) == Some(*stamp));
-            let found = found.map(|(hash, _)| Ok((*hash, 0)));
-            let is_new = found.is_none() && entry.changed_at < settled;
-            let (hash, space) = found
-                .unwrap_or_else(|| blobs.keep(path, entry.state.kind))
-                .with_context(|| format!("{} cannot be copied", path.display()))?;
+            let is_secret =
+                kind == Kind::File && (secrets::is_named_as_one(path) || found.is_none() && secrets::is_key_file(path));
+            let copied = match found {
+                _ if is_secret => blobs.lend(path).map(|(hash, copy)| {
+                    lent.lock().push((hash, copy));
+                    (hash, 0)
+                }),
+                Some((hash, _)) => Ok((*hash, 0)),
+                None => blobs.keep(path, kind),
+            };
+            let (hash, space) = copied.with_context(|| format!("{} cannot be copied", path.display()))?;
             entry.state.hash = hash;
-            anyhow::Ok((space, is_new))
+            anyhow::Ok((space, !is_secret && found.is_none() && entry.changed_at < settled))
         };
         let files = before.par_iter_mut().filter(|entry| entry.state.kind != Kind::Folder);
         let (added, has_new) = files.map(copy).try_reduce(|| (0, false), |a, b| Ok((a.0 + b.0, a.1 || b.1)))?;
+        let (secret, lent): (Vec<_>, _) = lent.into_inner().into_iter().unzip();
+        self.clear_secrets(secret, &before)?;
         if has_new {
             let is_settled = |entry: &&Entry| entry.state.kind != Kind::Folder && entry.changed_at < settled;
             let known = |entry: &Entry| Some((entry.stamp, (entry.state.hash, blobs.stamp(entry.state.hash)?)));
@@ -147,7 +162,25 @@ impl Checkpoints {
         if added > 0 {
             save(&self.folder.join("size"), &(self.size() + added))?;
         }
-        Ok(Checkpoint { store: self, roots, before, index, lock })
+        Ok(Checkpoint { store: self, roots, before, index, lent, lock })
+    }
+
+    /// Removes lasting copies of these secrets that no record needs, and no ordinary file of `present` either.
+    fn clear_secrets(&self, hashes: Vec<u128>, present: &[Entry]) -> Result<()> {
+        let count = |entries: &[Entry], hash: u128| entries.iter().filter(|entry| entry.state.hash == hash).count();
+        let is_spare = |hash: &u128| {
+            self.blobs().path(*hash).exists()
+                && count(present, *hash) == hashes.iter().filter(|own| *own == hash).count()
+                && self
+                    .files("record")
+                    .iter()
+                    .all(|path| load::<Record>(path).is_ok_and(|it| count(&it.before, *hash) == 0))
+        };
+        Ok(hashes
+            .iter()
+            .copied()
+            .filter(is_spare)
+            .try_for_each(|hash| std::fs::remove_file(self.blobs().path(hash)))?)
     }
 
     fn size(&self) -> u64 {
@@ -211,22 +244,38 @@ fn differences(before: &[Entry], after: &[Entry]) -> [Vec<Entry>; 2] {
 
 impl Checkpoint<'_> {
     /// Does `work`, and records what it changed. If the record cannot be begun, `work` is not done.
-    /// The inner result says whether the record was finished.
-    pub fn around<T>(self, session: &str, turn: i64, work: impl FnOnce() -> T) -> Result<(T, Result<()>)> {
-        let Self { store, roots, before, index, lock } = self;
+    /// The inner result fails if the record was not finished, and is `None` if nothing has changed.
+    pub fn around<T>(
+        self,
+        session: &str,
+        turn: i64,
+        work: impl FnOnce() -> T,
+    ) -> Result<(T, Result<Option<Recorded>>)> {
+        let Self { store, roots, before, index, lent, lock } = self;
         let path = store.folder.join(format!("{}-{:020}.record", store.key(), jiff::Timestamp::now().as_nanosecond()));
         let names = roots.iter().map(|root| root.as_os_str().as_encoded_bytes().to_vec()).collect();
         let record =
             Record { session: session.to_owned(), turn, roots: names, before, after: None, is_leftover: false };
         save(&path, &record).context("no checkpoint could be saved, so nothing was done; free some disk space")?;
-        let value = work();
+        let git = || store.workspace.join(".git/index").metadata().ok().map(|facts| tree::stamp(&facts));
+        let (staged, value) = (git(), work());
         let finish = || {
-            match differences(&record.before, &store.present(&roots, &index)?) {
-                [before, after] if before.is_empty() && after.is_empty() => std::fs::remove_file(&path)?,
-                [before, after] => save(&path, &Record { before, after: Some(after), ..record })?,
-            }
+            let present = store.present(&roots, &index);
+            let changed = present.map(|present| differences(&record.before, &present));
+            let needed = changed.as_ref().map_or(&record.before, |[before, _]| before);
+            store.blobs().adopt(&needed.iter().map(|entry| entry.state.hash).collect())?;
+            drop(lent);
+            let recorded = match changed? {
+                [before, after] if before.is_empty() && after.is_empty() => {
+                    std::fs::remove_file(&path).map(|()| None)?
+                }
+                [before, after] => {
+                    save(&path, &Record { before, after: Some(after), ..record })?;
+                    Some(Recorded { path, is_by_git: git() != staged })
+                }
+            };
             drop(lock);
-            store.trim()
+            store.trim().map(|()| recorded)
         };
         Ok((value, finish()))
     }

@@ -63,6 +63,7 @@ impl Plan {
             if !is_sure {
                 let roots: Vec<_> = record.roots.iter().map(|root| tree::path(root).to_owned()).collect();
                 let [before, after] = differences(&record.before, &store.present(&roots, &Index::new())?);
+                store.blobs().adopt(&before.iter().map(|entry| entry.state.hash).collect())?;
                 (record.before, record.after) = (before, Some(after));
             }
             plan.step_back(record, is_sure, force);

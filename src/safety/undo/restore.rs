@@ -76,7 +76,7 @@ impl Checkpoints {
     }
 
     /// The records of the turn that is meant, the latest first. Those of other conversations may lie between them.
-    fn turn(&self, undo: &Undo) -> Result<Vec<(PathBuf, Record)>> {
+    pub(super) fn turn(&self, undo: &Undo) -> Result<Vec<(PathBuf, Record)>> {
         let mut records: Vec<(PathBuf, Record)> = Vec::new();
         for path in self.files("record").into_iter().rev() {
             let is_here = path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(&self.key()));
@@ -106,7 +106,7 @@ impl Checkpoints {
     }
 
     /// Nothing is changed until every file that comes back has been written, and nothing goes until they are in place.
-    fn carry_out(&self, plan: &mut Plan) -> Result<()> {
+    pub(super) fn carry_out(&self, plan: &mut Plan) -> Result<()> {
         let due = plan.due.clone();
         let folders = || due.iter().filter_map(|(path, it)| Some((path, it.now.filter(|_| is_folder(it.now))?.mode)));
         folders().for_each(|(path, mode)| drop(set_mode(path, 0o700 | mode)));

@@ -218,3 +218,18 @@ fn a_forgotten_thing_leaves_the_copies_and_every_turn_can_still_be_undone() {
         assert_eq!([folder.read("a"), folder.read("untouched")], [text, "a secret"]);
     }
 }
+
+#[test]
+fn a_secret_is_kept_only_if_the_action_changed_it() {
+    let key = "-----BEGIN PRIVATE KEY-----\nMIIEow\n";
+    let folder = Folder::new(&[(".env", "PIN=sesame42"), ("deploy", key), ("a.txt", "a")]);
+    let store = store(&folder);
+    let kept = || store.blobs().all().map(|(_, path, _)| fs::read_to_string(path).unwrap()).collect::<Vec<_>>();
+    store.lock().and_then(|_| store.blobs().keep(&folder.path(".env"), Kind::File)).unwrap();
+    act(&store, 1, || folder.write("a.txt", "b"));
+    assert_eq!(kept(), ["a"]);
+    act(&store, 2, || fs::remove_file(folder.path(".env")).unwrap());
+    assert!(!kept().concat().contains("MIIEow"));
+    store.undo(&Undo::default()).unwrap();
+    assert_eq!(folder.read(".env"), "PIN=sesame42");
+}

@@ -129,3 +129,20 @@ fn a_task_leaves_jobs_whose_review_comes_back_before_a_like_task() {
         assert_eq!(rig.last_read(0).contains("some Lesson"), is_recalled);
     }
 }
+
+#[test]
+fn what_the_local_model_has_repeated_of_memory_is_kept_from_a_provider() {
+    let mut rig = Rig::new(&[("plan.txt", "The ferry leaves at noon.")]);
+    let facts = ["My dog is called Biscuit.", "样品在三号冰箱里。"];
+    rig.tell(&facts.join(" "), &facts, []);
+    rig.new_session();
+    let write = calls(&[("write_file", json!({ "path": "Biscuit.txt", "content": "walk" }))]);
+    let answer = says("The ferry leaves at noon. Bring Biscuit along. 别忘了三号冰箱。");
+    rig.turn("when is the ferry in plan.txt?", [write, answer]);
+    let mut context = rig.session.context();
+    super::super::privacy::withhold(&rig.agent, &rig.session, "", &mut context).unwrap();
+    let sent = json!(context).to_string();
+    assert!(json!(rig.session.context()).to_string().contains("Biscuit"));
+    assert!(!sent.contains("Biscuit") && !sent.contains("冰箱"), "{sent}");
+    assert_has(&context.last().unwrap().content, "The ferry leaves at noon. [This stays");
+}

@@ -13,8 +13,13 @@ mod turns;
 
 use std::collections::VecDeque;
 
+use serde_json::json;
+
 use super::*;
-use crate::base::protocol::{Consent, Model, Outcome, PromptTooLong, Proposal, Question, Reply, Sink};
+use crate::base::protocol::{
+    Channel, Consent, Event, Finish, Model, Outcome, PromptTooLong, Proposal, Question, Reply, Request, Sink,
+};
+use crate::base::store::Session;
 use crate::testing::{Folder, assert_has};
 
 // How each side question begins.

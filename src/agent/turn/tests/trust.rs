@@ -157,3 +157,79 @@ fn what_a_script_deletes_comes_back_and_what_is_too_big_for_that_is_asked_for() 
     assert_has(&rig.turn("go", [runs("python3 x.py")]).answer, "cannot be undone, because the files come to over 1 MB");
     assert_eq!([rig.outcome("mkdir drafts"), rig.outcome("echo 1 >> build/big")], [Outcome::Ok, Outcome::Held]);
 }
+
+const NOTES: &str = "figs are ripe in august\npears are ripe in october\nquinces come last of all\n";
+
+#[test]
+fn a_program_that_turns_out_to_destroy_a_file_is_taken_back_and_held() {
+    for (recipe, reason) in [
+        ("rm data/a.txt", "deletes data/a.txt"),
+        (": > data/a.txt", "wipes data/a.txt"),
+        ("echo something else > data/a.txt", "overwrites data/a.txt"),
+        ("echo data > .gitignore; rm -r data", "deletes data/a.txt"),
+    ] {
+        let makefile = format!("tidy:\n\techo ran >> log; {recipe}\n");
+        let mut rig = Rig::in_mode(&[("Makefile", &makefile), ("data/a.txt", NOTES)], ApprovalMode::Auto);
+        let turn = rig.turn("go", [runs("make tidy")]);
+        assert_has(&turn.answer, reason);
+        assert!(rig.folder.read("data/a.txt") == NOTES && !rig.folder.path("log").exists(), "{recipe}");
+        assert_eq!(rig.allow(&turn.held.unwrap(), []).steps[0].outcome, Outcome::Ok);
+        assert_eq!(rig.folder.read("log"), "ran\n");
+        rig.agent.checkpoints.undo(&Default::default()).unwrap();
+        assert_eq!(rig.folder.read("data/a.txt"), NOTES);
+    }
+}
+
+#[test]
+fn whoever_is_there_is_asked_about_such_a_loss_unless_a_rule_allows_it() {
+    for (agrees, asked, left) in [(Consent::No, 2, 2), (Consent::Once, 2, 0), (Consent::Always, 1, 0)] {
+        let mut rig = Rig::new(&[("Makefile", "tidy:\n\trm a.txt\n")]);
+        rig.person.agrees = Some(agrees);
+        let survives = |_: &u8| {
+            rig.folder.write("a.txt", NOTES);
+            rig.outcome("make tidy");
+            rig.folder.path("a.txt").exists()
+        };
+        assert_eq!((0..2).filter(survives).count(), left);
+        assert_eq!(rig.person.asked, vec!["deletes a.txt"; asked]);
+    }
+}
+
+#[test]
+fn edits_moves_build_output_and_the_turn_s_own_files_are_no_losses() {
+    let git = "git -c user.name=a -c user.email=a@example.org";
+    for (before, recipe) in [
+        ("true", "sort -o a.txt a.txt; echo more >> a.txt"),
+        ("true", "tr ' ' '\\n' < a.txt > b; mv b a.txt"),
+        ("true", "mv a.txt b.txt"),
+        ("true", "rm -r out; rm new.txt"),
+        (&format!("git init -q; git add .; {git} commit -qm a"), &format!("git rm -q a.txt; {git} commit -qm b")),
+    ] {
+        let files = [("a.txt", NOTES), ("out/a.o", "1"), (".gitignore", "out/\n")];
+        let mut rig = Rig::in_mode(&files, ApprovalMode::Auto);
+        rig.folder.write("Makefile", format!("a:\n\t{before}; echo scratch > new.txt\nb:\n\t{recipe}\n"));
+        let turn = rig.turn("go", [runs("make a"), runs("make b")]);
+        assert!(turn.steps.iter().all(|step| step.outcome == Outcome::Ok), "{:?}", turn.steps);
+    }
+}
+
+#[test]
+fn a_refusal_from_the_queue_ends_a_run_of_consents() {
+    let mut rig = Rig::in_mode(&[], ApprovalMode::Auto);
+    let app = crate::testing::app(&rig.folder.root.path().join("home"));
+    for (at, agrees) in [true, false, true, false, true].into_iter().enumerate() {
+        rig.folder.write(&format!("{at}.log"), "x");
+        let id = rig.turn("go", [runs(&format!("rm {at}.log"))]).held.unwrap();
+        if agrees { drop(rig.allow(&id, [])) } else { drop(app.deny(&id, &mut drop).unwrap()) }
+    }
+    assert!(rig.agent.store.habits::<Value>(2).unwrap().is_empty());
+}
+
+#[test]
+fn a_held_action_whose_tool_is_off_stays_held() {
+    let mut rig = Rig::in_mode(&[("a", "1")], ApprovalMode::Auto);
+    let id = rig.turn("go", [runs("rm a")]).held.unwrap();
+    rig.agent.tools.clear();
+    assert_has(&rig.allow(&id, []).error.unwrap().to_string(), "stays held");
+    assert!(rig.agent.store.held_action(&id).is_ok());
+}

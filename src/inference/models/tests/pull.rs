@@ -163,3 +163,13 @@ fn a_draft_or_a_projector_is_never_taken_for_a_model() {
     assert_eq!((shelf.all().len(), shelf.held().len()), (1, 0));
     assert_has(&failure(run(&shelf.folder.join("vision.gguf"))), "no model by itself");
 }
+
+#[test]
+fn a_pull_mends_a_file_that_has_been_cut_off() {
+    let (shelf, _state, _folder) = shelf(serving("lab/tiny", &["tiny-Q4_K_M.gguf"]));
+    let (path, whole) = (pull(&shelf, "lab/tiny").unwrap().path, Synthetic::new("llama").bytes());
+    std::fs::write(&path, &whole[..whole.len() / 2]).unwrap();
+    let again = |name: &str| shelf.pull_whole(name, &machine(2, 8, 0), &mut drop);
+    assert_has(&failure(again(path.to_str().unwrap())), "cut off");
+    assert!(std::fs::read(again("lab/tiny").unwrap().path).unwrap() == whole);
+}

@@ -9,7 +9,7 @@ use anyhow::Result;
 use axum::extract::{Query, Request, State};
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
-use axum::response::{Html, IntoResponse, Redirect, Response};
+use axum::response::{Html, IntoResponse, Response};
 use sha2::{Digest, Sha256};
 
 use super::super::guard::{Fault, bears, is_same, text};
@@ -18,7 +18,7 @@ use super::render::Look;
 use crate::base::config::{self, Paths};
 
 const LINK_LIFE: Duration = Duration::from_secs(600);
-const COOKIE_SECONDS: u32 = 30 * 86_400;
+const PASS: &str = "hestia-pass";
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; \
                       form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
@@ -32,9 +32,10 @@ pub fn invite(paths: &Paths) -> Result<String> {
     config::replace(&link_file(paths, &code), b"").map(|()| format!("/enter?code={code}"))
 }
 
-/// The cookie's name and value. It opens only the dashboard, does not give the token away, and ends with that.
-fn pass(server: &Server, token: &str) -> (String, String) {
-    (format!("hestia-{}", server.port), hex::encode(Sha256::digest(format!("dashboard {token}"))))
+/// What a browser shows with each request. It opens only the dashboard, does not give the token away, and ends with that.
+/// A cookie would go to every port of the host, so the browser keeps it in its storage, which is this port's alone.
+fn pass(token: &str) -> String {
+    hex::encode(Sha256::digest(format!("browser {token}")))
 }
 
 pub fn cookie<'a>(headers: &'a HeaderMap, name: &str) -> &'a str {
@@ -42,16 +43,18 @@ pub fn cookie<'a>(headers: &'a HeaderMap, name: &str) -> &'a str {
     pairs.find(|(own, _)| *own == name).map_or("", |(_, value)| value)
 }
 
-fn has_pass(server: &Server, headers: &HeaderMap) -> Result<bool> {
-    let token = token::read(&server.host.first.paths)?;
-    let (name, value) = pass(server, &token);
-    // A cookie goes to every port of a host, so a page on another port must not be able to borrow it.
-    let is_borrowed = ["same-site", "cross-site"].contains(&text(headers, "sec-fetch-site"));
-    Ok(bears(headers, &token) || is_same(cookie(headers, &name), &value) && !is_borrowed)
-}
-
 fn locked(headers: &HeaderMap) -> Result<Response, Fault> {
     Ok((StatusCode::UNAUTHORIZED, Html(Look::of(headers).render("locked", serde_json::json!({}))?)).into_response())
+}
+
+/// A browser shows nothing as it goes to an address. It gets this, whose script keeps any new pass and asks again with it.
+fn porch(pass: &str) -> Response {
+    Html(format!(r#"<!doctype html><meta charset="utf-8"><script src="/assets/enter.js" data-pass="{pass}"></script>"#))
+        .into_response()
+}
+
+fn is_arriving(headers: &HeaderMap) -> bool {
+    text(headers, header::ACCEPT).contains("text/html") && !headers.contains_key(PASS)
 }
 
 pub async fn enter(
@@ -65,18 +68,23 @@ pub async fn enter(
         .metadata()
         .and_then(|facts| facts.modified())
         .is_ok_and(|time| time.elapsed().unwrap_or_default() < LINK_LIFE);
-    if !(std::fs::remove_file(&file).is_ok() && is_fresh || has_pass(&server, &headers)?) {
-        return locked(&headers);
+    match std::fs::remove_file(&file).is_ok() && is_fresh {
+        true => Ok(porch(&pass(&token::read(paths)?))),
+        false if is_arriving(&headers) => Ok(porch("")),
+        false => locked(&headers),
     }
-    let (name, value) = pass(&server, &token::read(paths)?);
-    let cookie = format!("{name}={value}; HttpOnly; SameSite=Strict; Path=/; Max-Age={COOKIE_SECONDS}");
-    Ok(([(header::SET_COOKIE, cookie)], Redirect::to("/")).into_response())
 }
 
 pub async fn admitted(State(server): State<Arc<Server>>, request: Request, next: Next) -> Result<Response, Fault> {
-    match has_pass(&server, request.headers())? {
+    let (token, headers) = (token::read(&server.host.first.paths)?, request.headers());
+    // An event stream can have no header.
+    let mut pairs =
+        request.uri().query().filter(|_| request.uri().path() == "/events").into_iter().flat_map(|own| own.split('&'));
+    let shown = pairs.find_map(|pair| pair.strip_prefix("pass=")).unwrap_or(text(headers, PASS));
+    match bears(headers, &token) || is_same(shown, &pass(&token)) {
         true => Ok(next.run(request).await),
-        false if request.method() == Method::GET => locked(request.headers()),
+        false if request.method() == Method::GET && is_arriving(headers) => Ok(porch("")),
+        false if request.method() == Method::GET => locked(headers),
         false => Err(Fault::new(StatusCode::UNAUTHORIZED, "invalid_api_key", "Run `hestia dashboard` for a new link.")),
     }
 }

@@ -7,7 +7,7 @@ use super::{Visit, background_tasks};
 use crate::app::{App, is_address};
 use crate::base::protocol::{Cancel, Citation, Sink};
 use crate::base::store::Passage;
-use crate::knowledge::library::{Hit, NO_DOCUMENT};
+use crate::knowledge::library::{Hit, NO_DOCUMENT, Report};
 
 fn place(passage: &Passage) -> String {
     Citation { path: passage.path.clone(), page: passage.page, heading: passage.heading.clone(), quote: String::new() }
@@ -57,13 +57,16 @@ fn index(app: &App, roots: &[String], cancel: &Cancel, sink: Sink) -> Result<Str
         .map(|failed| format!("{}: {}", failed.path.rsplit('/').next().unwrap_or_default(), failed.reason));
     ensure!(report.added + report.unchanged + report.moved > 0 || failed.is_none(), "{}", failed.unwrap_or_default());
     app.library(true, sink)?.embed(cancel, sink)?;
-    Ok(format!("{} read, {} unchanged, {} failed.", report.added, report.unchanged + report.moved, report.failed.len()))
+    let Report { added, unchanged, moved, removed, failed } = report;
+    Ok(format!("{added} read, {} unchanged, {removed} removed, {} failed.", unchanged + moved, failed.len()))
 }
 
 pub fn upload(visit: &Visit, bytes: &[u8]) -> Result<Value> {
     let path = visit.app.keep_file(visit.text("name"), bytes)?;
     background_tasks::start(visit, ("library", "Adding {}", visit.text("name")), move |app, cancel, sink| {
-        index(&app, &[path], cancel, sink)
+        let told = index(&app, std::slice::from_ref(&path), cancel, sink)?;
+        let retired = app.retire_uploads(&app.bare_library(app.store(sink)?.into())?, &path)?;
+        Ok(if retired > 0 { format!("{told} It replaces the earlier upload of that name.") } else { told })
     })
 }
 
@@ -81,14 +84,12 @@ pub fn act(visit: &Visit, action: &str) -> Result<Value> {
             })
         }
         "update" => {
-            // A drive that is not mounted has not lost its documents.
-            let roots: Vec<_> = sources
-                .into_iter()
-                .map(|source| source.path)
-                .filter(|path| std::path::Path::new(path).exists())
-                .collect();
             background_tasks::start(visit, ("library", "Updating the library", ""), move |app, cancel, sink| {
-                index(&app, &roots, cancel, sink)
+                let (roots, failed) = app.refresh_sources(&library, cancel)?;
+                let told = index(&app, &roots, cancel, sink)?;
+                let stale: String =
+                    failed.iter().map(|own| format!(" Not updated: {}: {}.", own.path, own.reason)).collect();
+                if stale.is_empty() { Ok(told) } else { anyhow::bail!("{told}{stale}") }
             })
         }
         "remove" => {

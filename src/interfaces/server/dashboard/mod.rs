@@ -215,6 +215,7 @@ macro_rules! web {
 async fn asset(Path(name): Path<String>) -> Response {
     let (kind, text) = match name.as_str() {
         "app.js" => ("text/javascript", web!("app.js")),
+        "enter.js" => ("text/javascript", web!("enter.js")),
         "live.js" => ("text/javascript", web!("live.js")),
         "palette.js" => ("text/javascript", web!("palette.js")),
         "style.css" => (

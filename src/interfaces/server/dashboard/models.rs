@@ -66,7 +66,7 @@ pub fn act(visit: &Visit, action: &str) -> Result<Value> {
     ensure!(!name.is_empty(), "Name a model");
     match action {
         "pull" => background_tasks::start(visit, ("models", "Pulling {}", visit.text("model")), move |app, _, sink| {
-            app.complete(&app.models.pull(&name, &Machine::detect()?, sink)?, sink);
+            app.complete(&app.models.pull_whole(&name, &Machine::detect()?, sink)?, sink);
             Ok(String::new())
         }),
         "use" => {

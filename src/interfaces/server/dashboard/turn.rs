@@ -117,7 +117,8 @@ impl Channel for Page<'_> {
             json!({ "effects": proposal.shown(&self.workspace), "risk": risk, "details": details, "rules": rules }),
         );
         Some(match answer.as_deref() {
-            None if !self.live.cancel.is_set() => return None,
+            // Nobody has said no to what was stopped, or cut off by a restart.
+            None => return None,
             Some("once") => Consent::Once,
             Some("always") if !rules.is_empty() => Consent::Always,
             _ => Consent::No,

@@ -104,8 +104,25 @@ fn messages(all: Vec<Said>) -> Result<Vec<Message>, Fault> {
     require(!messages.is_empty(), "messages", "Give at least one message.").map(|()| messages)
 }
 
+/// Whether references and choices go round without ever reaching a value. One through a property or an item is fine.
+fn is_circular(schema: &Value, root: &Value, budget: &mut usize, depth: usize) -> bool {
+    const DEEPEST: usize = 64;
+    let Some(left) = budget.checked_sub(1) else { return false };
+    *budget = left;
+    let target = schema["$ref"].as_str().and_then(|path| root.pointer(path.strip_prefix('#')?));
+    let choices = ["allOf", "anyOf", "oneOf"].into_iter().filter_map(|key| schema[key].as_array()).flatten();
+    let named = ["$defs", "definitions"].into_iter().filter(|_| depth == 0).filter_map(|key| schema[key].as_object());
+    let mut next = target.into_iter().chain(choices).chain(named.flat_map(|all| all.values()));
+    depth > DEEPEST || next.any(|own| is_circular(own, root, budget, depth + 1))
+}
+
 fn schema(given: &Value, param: &'static str) -> Result<Value, Fault> {
     require(given.is_object(), param, "A schema has to be a JSON object.")?;
+    require(
+        !is_circular(given, given, &mut 10_000, 0),
+        param,
+        "The schema refers to itself without end, so no value fits it.",
+    )?;
     let wrong = |error: jsonschema::ValidationError| {
         Fault::invalid(param, crate::base::text::one_line(&format!("The schema is not valid: {error}"), 300))
     };

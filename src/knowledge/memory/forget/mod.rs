@@ -69,6 +69,7 @@ impl Memory {
     /// The profiles, by which a note is traced, go last, so that forgetting again finishes what a failure has left.
     pub fn forget(&self, paths: &Paths, trace: &Trace, dry_run: bool, sink: Sink) -> Result<Erased> {
         let (redactor, mut erased, _lock) = (&trace.redactor, Erased::default(), paths.lock_backups()?);
+        paths.clear_staging();
         database::backups(paths, trace, dry_run, &mut erased)?;
         let checkpoints = Checkpoints { folder: paths.checkpoints(), ..Checkpoints::default() };
         for name in checkpoints.redact(&|text| redactor.redact(text), dry_run)? {

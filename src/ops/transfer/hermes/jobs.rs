@@ -38,6 +38,12 @@ fn job(given: &Value, zone: Option<&str>) -> Result<(Schedule, Vec<String>)> {
             .then(|| format!("its delivery to {deliver}, for which it has the inbox")),
         (!skills.is_empty()).then(|| format!("its further skills ({})", skills.join(", "))),
         (count.is_number() && times["kind"] != "once").then(|| format!("its limit of {count} runs")),
+        texts(&given["enabled_toolsets"]).next().map(|_| {
+            format!(
+                "its limit to the toolsets {}, so it has all that are on",
+                texts(&given["enabled_toolsets"]).collect::<Vec<_>>().join(", ")
+            )
+        }),
         given["model"].as_str().map(|model| format!("its own model ({model})")),
     ];
     let id = id_of(format!("hermes {}", given.get("id").unwrap_or(given)), 6);

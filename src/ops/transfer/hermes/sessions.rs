@@ -1,6 +1,6 @@
 //! The conversations in Hermes' `state.db`, as their user saw them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -10,12 +10,17 @@ use serde_json::{Value, json};
 
 use super::super::id_of;
 use super::super::merge::Merge;
+use crate::agent::schedule::own_name;
 use crate::base::protocol::{Event, Message, Outcome, Role, Sink, ToolCall};
-use crate::base::store::Session;
+use crate::base::store::{Seat, Session};
 use crate::base::text;
 
 const SUMMARY: [&str; 2] = ["[CONTEXT COMPACTION", "[CONTEXT SUMMARY]:"];
 const SUMMARY_END: &str = "--- END OF CONTEXT SUMMARY";
+/// The sources that Hermes keeps out of its lists and searches.
+const HIDDEN: [&str; 3] = ["tool", "subagent", "kanban"];
+/// The sources that only the owner of its home writes in.
+const OWNERS: [&str; 8] = ["", "cli", "tui", "desktop", "acp", "cron", "local", "dashboard"];
 const PRIOR: &str = "[PRIOR CONTEXT";
 const PRIOR_END: &str = "[END OF PRIOR CONTEXT";
 
@@ -174,9 +179,17 @@ pub fn carry(path: &Path, merge: &mut Merge, sink: Sink) -> Result<()> {
     let is_sequel = |session: &&Value| {
         sequels.get(word(&session["parent_session_id"])).is_some_and(|own| own["id"] == session["id"])
     };
-    let mut images = 0;
+    let (mut images, mut hidden, mut others) = (0, 0, BTreeMap::<_, Vec<_>>::new());
     for (done, first) in sessions.iter().filter(|session| !is_sequel(session)).enumerate() {
         sink(Event::Progress { label: "Importing sessions", done, total: sessions.len() });
+        let source = word(&first["source"]);
+        if HIDDEN.contains(&source)
+            || first["hidden"] == 1
+            || word(&first["model_config"]).contains("\"_delegate_from\"")
+        {
+            hidden += 1;
+            continue;
+        }
         let chain: Vec<_> =
             std::iter::successors(Some(first), |last| sequels.get(word(&last["id"])).copied()).collect();
         let rows = visible(chain.iter().map(|session| rows(session)).collect::<Result<Vec<_>>>()?.concat());
@@ -187,8 +200,29 @@ pub fn carry(path: &Path, merge: &mut Merge, sink: Sink) -> Result<()> {
         images += rows.iter().map(|row| row.images).sum::<usize>();
         let (messages, times): (_, Vec<_>) = rows.into_iter().map(|row| (row.message, row.time)).unzip();
         let (id, started_at) = (id_of(format!("hermes {}", word(&first["id"])), 8), time(&first["started_at"]));
-        merge.session(Session { id, title, started_at, messages, ..Session::default() }, &times)?;
+        let session = Session { id, title, started_at, messages, ..Session::default() };
+        if OWNERS.contains(&source) {
+            merge.session(session, &times)?;
+            continue;
+        }
+        let [chat, sender] =
+            ["chat_id", "user_id"].map(|key| first[key].as_str().map_or(first[key].to_string(), String::from));
+        let platform = source.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+        let seat = Seat { platform, chat, sender, direct: ["", "dm"].contains(&word(&first["chat_type"])) };
+        others.entry(own_name(&seat)).or_default().push((session, times));
     }
+    for (user, sessions) in others {
+        let (mut own, count) = (Merge::new(merge.app.as_user(&user)?, merge.ledger, sink)?, sessions.len());
+        sessions.into_iter().try_for_each(|(session, times)| own.session(session, &times))?;
+        let count = text::count(count, "chat");
+        merge
+            .ledger
+            .not_carried
+            .push(format!("Into your own memory, {count} on a platform. See `hestia --user {user} session list`"));
+    }
+    let hidden =
+        (hidden > 0).then(|| format!("{} of tools and sub-agents, which Hermes hides", text::count(hidden, "session")));
+    merge.ledger.not_carried.extend(hidden);
     let images = (images > 0).then(|| format!("{} in messages: only the text is kept", text::count(images, "image")));
     merge.ledger.not_carried.extend(images);
     Ok(())

@@ -1,6 +1,6 @@
 //! What of Hermes' `config.yaml` applies here. Nothing that is carried sends anything anywhere, or loosens approvals.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -33,6 +33,23 @@ const HANDLED: [&str; 12] = [
     "skills.disabled",
     "approvals.mode",
     "approvals.deny",
+];
+
+const OF_PROVIDERS: [&str; 14] = [
+    "name",
+    "provider",
+    "model",
+    "default",
+    "default_model",
+    "base_url",
+    "api",
+    "url",
+    "api_key",
+    "key_env",
+    "api_key_env",
+    "api_mode",
+    "transport",
+    "context_length",
 ];
 
 pub fn carry(config: &Value, merge: &mut Merge) -> Result<()> {
@@ -79,6 +96,13 @@ pub fn carry(config: &Value, merge: &mut Merge) -> Result<()> {
     Ok(())
 }
 
+/// The keys of a table that are set, and are not among `read`.
+fn unread(given: &Value, read: &[&str]) -> Option<String> {
+    let is_set = |value: &Value| ![json!(null), json!(""), json!([]), json!({})].contains(value);
+    let all = given.as_object()?.iter().filter(|(key, value)| is_set(value) && !read.contains(&key.as_str()));
+    Some(all.map(|(key, _)| key.as_str()).collect::<Vec<_>>().join(", ")).filter(|keys| !keys.is_empty())
+}
+
 fn server(name: &str, given: &Value, merge: &mut Merge) -> Result<()> {
     let mut given = given.clone();
     // YAML reads a port or a switch as a number or a truth value.
@@ -92,7 +116,12 @@ fn server(name: &str, given: &Value, merge: &mut Merge) -> Result<()> {
     }
     given.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
     let mut settings = mcp::Settings::deserialize(&given)?;
+    settings.kind = given["transport"].as_str().filter(|kind| *kind == "sse").map(String::from).or(settings.kind);
     settings.check()?;
+    ensure!(
+        given["auth"] != "oauth" && given["oauth"].is_null(),
+        "it logs in by OAuth, which Hestia does not. Add it with a key in a --header"
+    );
     let is_narrowed = ["include", "exclude"].iter().any(|list| texts(&given["tools"][list]).next().is_some());
     settings.disabled = given["enabled"] == false || is_narrowed;
     let (keys, left) = (withhold(name, &mut settings, &merge.app.mask()), &mut merge.ledger.not_carried);
@@ -100,6 +129,8 @@ fn server(name: &str, given: &Value, merge: &mut Merge) -> Result<()> {
     left.extend(is_narrowed.then(|| {
         format!("The choice among the tools of {name}, so it is disabled in mcp.json. tools.allow makes such a choice")
     }));
+    let kept = ["command", "args", "env", "cwd", "url", "headers", "type", "timeout", "enabled", "tools", "transport"];
+    left.extend(unread(&given, &kept).map(|keys| format!("These settings of the MCP server {name}: {keys}")));
     merge.server(name, &settings)
 }
 
@@ -130,14 +161,20 @@ fn providers(config: &Value, merge: &mut Merge) -> Result<()> {
             continue;
         };
         let named = text(&["api_key"]).and_then(|key| key.strip_prefix("${")?.strip_suffix('}'));
-        let key = text(&["key_env"]).or(named).map(|name| format!("env:{name}"));
+        let key = text(&["key_env", "api_key_env"]).or(named).map(|name| format!("env:{name}"));
         let lost = key.is_none() && text(&["api_key"]).is_some();
         merge
             .ledger
             .not_carried
             .extend(lost.then(|| format!("The key of {name}: set providers.{name}.api_key to env:NAME")));
-        let kind =
-            (given["provider"] == "anthropic" || given["api_mode"] == "anthropic_messages").then_some("anthropic");
+        let wire = text(&["api_mode", "transport"]).unwrap_or("chat");
+        let kind = (given["provider"] == "anthropic" || wire.contains("anthropic")).then_some("anthropic");
+        let left = &mut merge.ledger.not_carried;
+        left.extend(
+            (kind.is_none() && !wire.contains("chat"))
+                .then(|| format!("The transport {wire} of {name}: it is spoken to by chat completions")),
+        );
+        left.extend(unread(&given, &OF_PROVIDERS).map(|keys| format!("These settings of {name}: {keys}")));
         let values = [("base_url", Some(url)), ("model", model), ("api_key", key.as_deref()), ("kind", kind)];
         let values = values.into_iter().filter_map(|(key, value)| Some((key, toml::Value::from(value?))));
         for (key, value) in values.chain(given["context_length"].as_i64().map(|tokens| ("context", tokens.into()))) {
