@@ -61,6 +61,7 @@ fn main() -> Result<()> {
                 .take(vec![workspace.clone()])?
                 .around("bench", 0, || starts.push(1e3 * began.elapsed().as_secs_f64()))?
                 .1
+                .map(drop)
         })?;
         starts.sort_by(f64::total_cmp);
         let (checkpoint, status) = (starts[5], median_ms(|| git("status"))?);

@@ -1,17 +1,19 @@
 use std::process::Stdio;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::home::Home;
+use crate::scripted::{Scripted, calls};
 use crate::served::wait_until;
 
 #[test]
 fn a_kill_in_a_tool_call_loses_no_message_and_repeats_no_work() {
-    let home = Home::new();
+    let (home, lab) = (Home::new(), Scripted::new([calls("terminal", json!({ "command": "sh job.sh" }))]));
+    home.write("home/config.toml", &lab.table("lab"));
     // It ends once Hestia has gone, when it next prints.
     home.write("work/job.sh", "echo ran >> runs\nwhile echo waiting; do sleep 0.2; done\n");
     let mut child = home
-        .asking(&["--approvals", "auto", "run job.sh"])
+        .command(&["ask", "--model", "@lab", "--approvals", "auto", "run job.sh"])
         .stdout(Stdio::null())
         .stderr(Stdio::null())
         .spawn()
@@ -20,7 +22,7 @@ fn a_kill_in_a_tool_call_loses_no_message_and_repeats_no_work() {
     let id = home.json(&["session", "list"]).done()[0]["id"].as_str().unwrap().to_owned();
     home.ask(&["--session", &id, "hello"]).fails(1, "Another Hestia is answering");
     child.kill().and_then(|()| child.wait()).unwrap();
-    home.ask(&["--session", &id, "--approvals", "auto", "--max-tokens", "8", "hello"]);
+    home.ask(&["--session", &id, "--no-tools", "--max-tokens", "8", "hello"]);
     let messages = &home.json(&["session", "show", &id]).done()["messages"];
     assert!(messages[0]["content"] == "run job.sh" && messages[4]["content"] == "hello", "{messages}");
     assert!(messages[2]["content"].as_str().unwrap().contains("unknown whether it took effect"));

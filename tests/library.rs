@@ -85,15 +85,16 @@ fn watching_follows_a_new_file_and_its_deletion() {
 }
 
 #[test]
-fn a_question_is_answered_with_its_page_or_declined() {
+fn a_question_is_answered_with_its_page_and_a_name_that_no_passage_has_is_pointed_out() {
     let home = with_paper();
     home.json(&["model", "pull", "smollm2-135m"]).done();
     home.json(&["library", "add", "."]).done();
     let ask = |question| run(home.asking(&["--offline", question]).current_dir(home.path("home")));
     let cited = &ask("How much honey did the Elm hive give?").json["citations"][0];
     assert_eq!((&cited["page"], &cited["quote"]), (&json!(2), &json!(FACT)));
-    let declined = ask("How much honey did the Birch hive give?").done();
-    assert!(declined["citations"] == json!([]) && declined["answer"].as_str().unwrap().contains("could not find"));
+    let other = ask("How much honey did the Birch hive give?").json;
+    let shown = home.json(&["session", "show", other["session"].as_str().unwrap()]).done();
+    assert!(shown["messages"][0]["attached"].as_str().unwrap().contains("None of it mentions Birch"), "{shown}");
     std::fs::create_dir(home.path("desk")).unwrap();
     std::fs::write(home.path("desk/todo.txt"), "Sell the Elm hive honey\n").unwrap();
     let question = "According to my library, how much honey did the Elm hive give?";
@@ -127,10 +128,13 @@ fn a_summary_reads_every_row() {
 
 #[test]
 fn research_writes_a_cited_report_and_overwrites_no_other_file() {
-    let home = with_paper();
+    let further = "Question 1: Who won the cup?\nQuestion 2: Why?\nQuestion 3: When?\n";
+    let (home, lab) =
+        (with_paper(), Scripted::new([further, "Answer: It gave 31 kg.\n", "Answer: Nobody knows.\n"].map(says)));
+    home.write("home/config.toml", &lab.table("lab"));
     home.json(&["library", "add", "."]).done();
-    let question = "How much honey did the Elm hive give, and who painted the Sistine Chapel?";
-    let research = |out| home.json(&["research", question, "--model", "smollm2-135m", "--out", out]);
+    let question = "How much honey did the Elm hive give? Who painted the Sistine Chapel?";
+    let research = |out| home.json(&["research", question, "--model", "@lab", "--out", out]);
     research("bees.pdf").fails(1, "Choose another name");
     research("report.md").done();
     let report = home.read("work/report.md");

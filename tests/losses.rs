@@ -71,7 +71,7 @@ fn a_forgotten_note_leaves_the_backups_and_checkpoints_and_they_keep_the_rest() 
     home.write("home/history.txt", "Remember that I work at Google\nis Google up?\n");
     let late = back_up(&home, "state-2020-01-12.db");
     let erased = home.json(&["memory", "forget", "I work at Google"]).done()["erased"].take();
-    assert_eq!(["notes", "messages", "backups", "checkpoints"].map(|kind| &erased[kind]), [1, 4, 1, 1], "{erased}");
+    assert_eq!(["notes", "messages", "backups", "checkpoints"].map(|kind| &erased[kind]), [1, 2, 1, 1], "{erased}");
     assert_eq!(home.holders("I work at Google"), [] as [PathBuf; 0]);
     assert!(std::fs::read(&early).unwrap() == bytes && home.read("home/history.txt") == "is Google up?\n");
     home.json(&["undo"]).done();

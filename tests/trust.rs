@@ -47,12 +47,15 @@ fn a_whole_offline_task_opens_no_socket_and_leaves_the_home_private() {
     home.json(&["model", "pull", "smollm2-135m"]).done();
     home.write("home/config.toml", &(Scripted::new([]).table("lab") + "[fallback]\nproviders = [\"lab\"]"));
     home.write("work/job.sh", "echo done > out.txt\n");
+    let steps = "[{tool: terminal, input: {command: sh job.sh}}, {tool: llm, input: {prompt: Say hello.}}]";
+    home.write("work/job.yaml", &format!("description: Run the job\nsteps: {steps}"));
+    home.json(&["skill", "add", "job.yaml"]).done();
     let mut command = Command::new("strace");
     command
         .args(["-f", "--seccomp-bpf", "-e", "trace=socket,connect,execve", "-o"])
         .arg(home.path("trace"))
         .arg(env!("CARGO_BIN_EXE_hestia"));
-    command.args(["ask", "--json", "--offline", "--model", "smollm2-135m", "--max-tokens", "40", "run job.sh"]);
+    command.args(["ask", "--json", "--offline", "--model", "smollm2-135m", "--max-tokens", "40", "/job"]);
     run(command.current_dir(home.path("work")).env("HESTIA_HOME", home.path("home")).stdin(Stdio::null()));
     let trace = home.read("trace");
     assert!(home.read("work/out.txt") == "done\n" && trace.contains("job.sh") && !trace.contains("AF_INET"), "{trace}");

@@ -42,8 +42,13 @@ impl<'a> Executor<'a> {
             |a: &ToolCall, b: &ToolCall| reads(a) && reads(b) || [a, b].iter().all(|call| call.name == "delegate_task");
         for group in calls.chunk_by(together).flat_map(|group| group.chunks(MAX_PARALLEL)) {
             let changes = (!reads(&group[0])).then(|| Changes::watch(&self.agent.cx, group));
+            let objection = Review { agent: self.agent, session, ask, turn }.before_calls(group)?;
+            turn.helps.extend(objection.as_ref().map(|_| "borrowed"));
             let mut scope = Scope { origin: self.origin(session), ask, turn, channel, allowed };
-            let mut results = self.perform(group, &tools, &mut scope)?;
+            let mut results = match objection {
+                Some(why) => vec![Err((Outcome::Error, format!("it did not run.{REMARK}{why}"))); group.len()],
+                None => self.perform(group, &tools, &mut scope)?,
+            };
             if let (Ok(text), "save_skill") = (&mut results[0], &*group[0].name) {
                 *text = self.agent.learner().wish(session, SaveSkill::deserialize(&group[0].arguments)?, &mut scope)?;
             }

@@ -16,7 +16,7 @@ const TOKENS_RESERVED: usize = 2000;
 /// `prompts/local.toml`.
 #[derive(Deserialize)]
 pub struct Local {
-    shown: Vec<String>,
+    pub shown: Vec<String>,
     described: Vec<String>,
     pub invented: Vec<String>,
     example: Vec<Example>,

@@ -3,6 +3,7 @@
 mod api;
 mod fetch;
 mod hub;
+mod peer;
 mod socket;
 
 use std::collections::BTreeMap;
@@ -21,6 +22,7 @@ use crate::base::config::Network;
 pub use api::{Answer, Api};
 pub use fetch::{Page, authority};
 pub use hub::{Refused, RemoteFile};
+pub use peer::accept_own;
 pub use socket::Frame;
 
 const MAX_REDIRECTS: usize = 10;

@@ -20,7 +20,8 @@ pub fn decode(bytes: &[u8]) -> Result<(String, &'static Encoding)> {
     // It has two names that the Encoding Standard lacks.
     let name =
         detect_encoding(telling, DetectHints::default()).mime_name.replace("CP932", "ms932").replace("-CP950", "");
-    let guess = Encoding::for_label(name.as_bytes()).filter(|own| own.is_ascii_compatible() && !telling.is_ascii());
+    let guess =
+        Encoding::for_label(name.as_bytes()).filter(|own| own.is_ascii_compatible() && str::from_utf8(bytes).is_err());
     let (text, encoding, _) = guess.unwrap_or(encoding_rs::UTF_8).decode(bytes);
     let odd = |c: &char| (c.is_control() && !c.is_whitespace() && *c != '\x1b') || *c == '\u{fffd}';
     if bytes.starts_with(b"%PDF-") || text.chars().filter(odd).count() > 1 + text.len() / 50 {
@@ -174,7 +175,7 @@ mod tests {
             ("名称,数量\n苹果,3\n", GBK),
             ("名稱,數量\n蘋果,3\n香蕉,4\n", BIG5),
             ("名前,年齢\n佐藤,30\n①②は来週の予定です\n", SHIFT_JIS),
-            ("好", UTF_8),
+            ("a,Süd\0,1\n", UTF_8),
         ] {
             for text in [text.to_owned(), "plain line\n".repeat(100_000) + text] {
                 assert!(decode(&encoding.encode(&text).0).unwrap().0 == text, "{}", tail(&text, 30));

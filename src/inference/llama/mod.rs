@@ -1,7 +1,6 @@
 //! llama.cpp's process-wide state: its start-up, its log and its devices.
 
 mod floats;
-mod peer;
 pub mod rpc;
 
 use std::collections::VecDeque;

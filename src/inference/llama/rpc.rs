@@ -4,7 +4,7 @@
 //! whoever waits for it gives up with `lost`.
 
 use std::ffi::{CStr, CString, c_char, c_int};
-use std::os::fd::{FromRawFd, IntoRawFd};
+use std::os::fd::{BorrowedFd, IntoRawFd};
 use std::path::Path;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::sync::{Mutex, OnceLock, PoisonError};
@@ -62,15 +62,9 @@ extern "C" fn hestia_rpc_socket(domain: c_int, kind: c_int, protocol: c_int) -> 
 /// And takes its connections here. Whoever is served can run code, so another user of this machine is turned away.
 #[unsafe(no_mangle)]
 extern "C" fn hestia_rpc_accept(socket: c_int, _: *mut libc::sockaddr, _: *mut libc::socklen_t) -> c_int {
-    // SAFETY: the socket is open and listening, and is not closed here.
-    let listener = std::mem::ManuallyDrop::new(unsafe { std::net::TcpListener::from_raw_fd(socket) });
-    loop {
-        match listener.accept() {
-            Ok((stream, _)) if super::peer::is_welcome(&stream) => return stream.into_raw_fd(),
-            Ok((_, from)) => eprintln!("A connection from {from} is not this user's, and was refused."),
-            Err(_) => return -1,
-        }
-    }
+    // SAFETY: the socket stays open during this call, and `geteuid` cannot fail.
+    let (listener, user) = unsafe { (BorrowedFd::borrow_raw(socket), libc::geteuid()) };
+    crate::base::net::accept_own(listener, user).map_or(-1, IntoRawFd::into_raw_fd)
 }
 
 unsafe extern "C" fn on_abort(message: *const c_char) {

@@ -54,7 +54,7 @@ pub enum Debug {
 
 pub fn doctor(app: &Result<App>, quiet: bool, json: bool) -> ExitCode {
     let mut screen = Screen::new(false);
-    let checks = diagnostics::examine(app, quiet, &mut |event| screen.show(event));
+    let checks = diagnostics::examine(app, quiet, greet, &mut |event| screen.show(event));
     drop(screen);
     let is_well = checks.iter().all(|check| check.status != Status::Fail);
     let shown = checks.iter().filter(|check| !quiet || check.status == Status::Fail);
@@ -102,9 +102,13 @@ pub fn debug(paths: &Paths, app: &Result<App>, Debug::Share { out }: Debug, sink
         out.unwrap_or_else(|| format!("hestia-report-{}.txt", ZonedDateTime::now().strftime("%F-%H%M%S")).into()),
     )?;
     ensure!(!path.exists(), "{} exists already. Give another name, or delete it", path.display());
-    config::replace(&path, diagnostics::report(paths, app, sink)?.as_bytes())?;
+    config::replace(&path, diagnostics::report(paths, app, greet, sink)?.as_bytes())?;
     Ok(Output {
         text: format!("Wrote {}. Read it before you pass it on.", path.display()),
         json: json!({ "path": path }),
     })
+}
+
+fn greet(app: &App, platform: &str) -> Result<()> {
+    crate::interfaces::gateway::Link::open(app, platform)?.identify().map(drop)
 }

@@ -16,7 +16,6 @@ use crate::base::store;
 use crate::base::text::{count, one_line, size};
 use crate::inference::llama;
 use crate::inference::models::{Installed, Machine, free_space, gguf};
-use crate::interfaces::gateway::Link;
 use crate::safety::sandbox::{self, Ending, Printed};
 
 const LOW_DISK: u64 = 2_000_000_000;
@@ -49,7 +48,6 @@ pub const ALL: &[Listed] = &[
     ("skills", false, skills, "Correct the file, or `hestia skill rollback NAME`."),
     ("mcp", false, servers, "Correct mcp.json, or `hestia mcp remove NAME`."),
     ("providers", true, providers, "Put the key where api_key says, and set base_url and model."),
-    ("platforms", false, platforms, "`hestia gateway setup PLATFORM --token …` sets it up again."),
 ];
 
 fn fine(detail: impl Into<String>) -> Result<Finding> {
@@ -314,11 +312,6 @@ fn providers(app: &App) -> Result<Finding> {
     )
 }
 
-fn platforms(app: &App) -> Result<Finding> {
-    all_work(
-        app.config
-            .gateway
-            .keys()
-            .map(|name| (name.clone(), Link::open(app, name).and_then(|link| link.identify()).map(drop))),
-    )
+pub fn platforms(app: &App, greet: super::Greet) -> Result<Finding> {
+    all_work(app.config.gateway.keys().map(|name| (name.clone(), greet(app, name))))
 }

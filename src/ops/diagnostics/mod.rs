@@ -31,8 +31,11 @@ pub struct Check {
 /// What is so, and if that could be better, what to do.
 type Finding = (String, Option<String>);
 
+/// Logs in to the chat platform of a name.
+pub type Greet = fn(&App, &str) -> Result<()>;
+
 /// With `quick`, only what takes no time and changes nothing.
-pub fn examine(app: &Result<App>, quick: bool, sink: Sink) -> Vec<Check> {
+pub fn examine(app: &Result<App>, quick: bool, greet: Greet, sink: Sink) -> Vec<Check> {
     let app = match app {
         Ok(app) => app,
         Err(error) => {
@@ -41,12 +44,15 @@ pub fn examine(app: &Result<App>, quick: bool, sink: Sink) -> Vec<Check> {
         }
     };
     let (mask, mut checks) = ((!quick).then(|| app.mask()), Vec::new());
-    for (done, (name, is_quick, check, fix)) in checks::ALL.iter().enumerate() {
+    let platforms: &dyn Fn(&App) -> _ = &|app| checks::platforms(app, greet);
+    let last = ("platforms", false, platforms, "`hestia gateway setup PLATFORM --token …` sets it up again.");
+    let listed = checks::ALL.iter().map(|(name, is_quick, check, fix)| (*name, *is_quick, check as _, *fix));
+    for (done, (name, is_quick, check, fix)) in listed.chain([last]).enumerate() {
         if quick && !is_quick {
             continue;
         }
         if !quick {
-            sink(Event::Progress { label: "Checking", done, total: checks::ALL.len() });
+            sink(Event::Progress { label: "Checking", done, total: checks::ALL.len() + 1 });
         }
         let (status, detail, fix) = match check(app) {
             Ok((detail, None)) => (Status::Ok, detail, None),

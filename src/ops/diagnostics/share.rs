@@ -29,8 +29,8 @@ const PRIVATE: [&str; 12] = [
     "collection",
 ];
 
-pub fn report(paths: &Paths, app: &Result<App>, sink: Sink) -> Result<String> {
-    let checks: String = super::examine(app, false, sink).iter().map(|check| format!("{check}\n")).collect();
+pub fn report(paths: &Paths, app: &Result<App>, greet: super::Greet, sink: Sink) -> Result<String> {
+    let checks: String = super::examine(app, false, greet, sink).iter().map(|check| format!("{check}\n")).collect();
     let (usual, mut settings, mut private) = (Config::default().entries()?, String::new(), Vec::new());
     for (key, value) in app
         .iter()

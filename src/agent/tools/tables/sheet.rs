@@ -1,8 +1,11 @@
 //! A table as a person reads it: its header under any title, and its rows without its own totals.
 
+use std::borrow::Cow;
+
 use anyhow::{Context, Result, ensure};
 use csv::StringRecord;
 use serde_json::Value;
+use unicode_normalization::UnicodeNormalization;
 
 use super::cells::{self, Kind};
 use crate::base::text::{count, one_line};
@@ -26,9 +29,13 @@ pub struct Grid {
 
 impl Grid {
     pub fn push<'a>(&mut self, cells: impl Iterator<Item = &'a str> + Clone, line: u64) {
-        if cells.clone().any(|cell| !cell.trim().is_empty()) {
+        // A table that is copied from a chat comes between fences.
+        if cells.clone().any(|cell| !cell.trim().is_empty() && !cell.starts_with("```")) {
             let first = self.cells.len();
-            self.cells.extend(cells);
+            for cell in cells {
+                let is_wide = cell.contains(|c| ('０'..='９').contains(&c)) && !cell.contains(char::is_alphabetic);
+                self.cells.push_field(&if is_wide { cell.nfkc().collect() } else { Cow::from(cell) });
+            }
             self.rows.push((first, self.cells.len() - first, line));
         }
     }

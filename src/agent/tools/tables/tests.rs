@@ -22,6 +22,7 @@ fn a_table_gives_the_same_total_however_it_was_exported() {
         "town\tmm\nOslo\t$1200.5\nBergen\t7\nOslo\t3",
         "town;mm\nOslo;1 200,50 €\nBergen;7 €\nOslo;3 €\nSumme;1210,5\nAlle Angaben ohne Gewähr;\n",
         "Rain report\ntown,mm\nOslo,1200.5\nBergen,7\nOslo,3\n,1210.5\n",
+        "```csv\ntown,mm\nOslo,１２００．５\nBergen,7\nOslo,3\n```\n",
         "Rain, by town\ntown,mm\nOslo,1200.5元\nOslo,3元\n小计,1203.5元\nBergen,7元\n合计,1210.5元\n",
         "Report,,\n,,\ntown,mm,note\nOslo,1200.5,\"wet,\nvery\"\nBergen,7,\nOslo,3,\n",
     ] {

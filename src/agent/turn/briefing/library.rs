@@ -9,6 +9,7 @@ use crate::base::protocol::{Cancel, Model, Sink};
 use crate::base::store::Passage;
 use crate::base::text::{self, one_line};
 use crate::knowledge::library;
+use crate::knowledge::search::{self, Term};
 
 /// The passages get a byte for so many tokens of the window, which is about a thirtieth of it.
 const WINDOW_SHARE: usize = 8;
@@ -29,8 +30,7 @@ pub fn passages(agent: &Agent, question: &str, cancel: &Cancel) -> Result<Vec<Pa
         return Ok(each.collect::<Result<Vec<_>>>()?.concat());
     }
     let mut found = library.evidence(&question, &[], room, cancel)?;
-    let may_translate =
-        found.is_empty() && agent.model.has_local() && crate::knowledge::search::terms(&question).len() > 1;
+    let may_translate = found.is_empty() && agent.model.has_local() && search::terms(&question).len() > 1;
     for sample in if may_translate { library.other_languages(&question)? } else { Vec::new() } {
         let values = json!({ "sample": sample, "question": one_line(&question, 300) });
         let [translated] =
@@ -57,6 +57,15 @@ pub fn provide(briefing: &mut Briefing, _: Sink) -> Result<String> {
     };
     let texts = found.iter().filter(|passage| !is_attached(passage)).map(library::shown);
     let texts: Vec<_> = texts.filter(|text| !briefing.has_shown(text)).collect();
+    // A passage about something alike invites an answer about that.
+    let is_absent =
+        |term: &Term| found.iter().all(|own| !term.is_in(&format!("{} {}", own.path, own.in_context(&own.text))));
+    let names = search::terms(&ask.text).into_iter().filter(|term| term.exact && is_absent(term));
+    let absent: Vec<_> = names.map(|term| term.word).collect();
     *agent.cx.quoted() = found;
-    if texts.is_empty() { Ok(String::new()) } else { briefing.phrase("passages", json!({ "passages": texts })) }
+    if texts.is_empty() {
+        Ok(String::new())
+    } else {
+        briefing.phrase("passages", json!({ "passages": texts, "absent": absent }))
+    }
 }

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::Review;
 use crate::agent::tools::tables;
+use crate::agent::turn::preamble::Local;
 use crate::agent::turn::{briefing, failures};
 use crate::base::protocol::{Outcome, Sink, Step};
 use crate::base::text::one_line;
@@ -61,12 +62,24 @@ fn needs(Review { agent, ask, turn, .. }: Review, wanted: &[&str], sink: Sink) -
     Ok(shares.map(|(_, share)| share).sum::<f32>() >= BELIEVED)
 }
 
-/// The last call has failed, and the answer does not say so. A query that fails is only miswritten, so it is worth another try.
+/// The tools for changes and runs that a local model has been shown in full. Left to itself, it makes a name up.
+fn acting(Review { agent, .. }: Review) -> Result<Vec<String>> {
+    let Local { mut shown, .. } = agent.prompts.data("local.toml")?;
+    shown.retain(|name| agent.tool(name).is_some_and(|tool| !tool.read_only()));
+    Ok(shown)
+}
+
+/// The last call has failed, and the answer does not say so. A query, or a change to a file that is there, fails only
+/// by being miswritten, so it is worth another try.
 pub fn false_success(review: Review, answer: &str, sink: Sink) -> Result<Option<Value>> {
     let Some(last) = review.turn.steps.last().filter(|last| last.outcome == Outcome::Error && is_open(review)) else {
         return Ok(None);
     };
-    Ok((last.call.name == "sql" || !admits(review, answer, sink)?)
+    let path = last.call.arguments["path"].as_str().and_then(|path| review.agent.cx.workspace.resolve(path).ok());
+    let is_miswritten = last.call.name == "sql"
+        || path.is_some_and(|path| path.is_file())
+            && review.agent.tool(&last.call.name).is_some_and(|tool| !tool.read_only());
+    Ok((is_miswritten || !admits(review, answer, sink)?)
         .then(|| json!({ "call": failures::describe(&last.call), "cause": failures::cause(last) })))
 }
 
@@ -91,7 +104,8 @@ pub fn undone(review: Review, answer: &str, sink: Sink) -> Result<Option<Value>>
         () if runs.is_empty() => needs(review, &["change", "run"], sink)?,
         () => needs(review, &["change"], sink)?,
     };
-    Ok((is_wanted && !admits(review, answer, sink)?).then(|| json!({})))
+    let is_undone = is_wanted && !admits(review, answer, sink)?;
+    is_undone.then(|| Ok(json!({ "tools": acting(review)? }))).transpose()
 }
 
 /// Rows or lines were to be counted, added up or ranked, and the model has done that in its head.

@@ -8,7 +8,7 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::{Agent, Ask, Turn};
-use crate::base::protocol::{Event, Sink, Step};
+use crate::base::protocol::{Event, Sink, Step, ToolCall};
 use crate::base::store::Session;
 
 pub use steps::{Changes, is_repeat};
@@ -59,6 +59,14 @@ pub fn names() -> impl Iterator<Item = &'static str> {
 }
 
 impl Review<'_> {
+    /// Why calls are not to be made, if they have data from the examples.
+    pub fn before_calls(self, calls: &[ToolCall]) -> Result<Option<String>> {
+        let is_checked = self.agent.has_help("borrowed") && self.agent.model.provider().is_none();
+        let arguments: String = calls.iter().map(|call| format!("{} ", call.arguments)).collect();
+        let values = is_checked.then(|| sources::borrowed(self, &arguments, &mut drop)).transpose()?.flatten();
+        values.map(|values| self.agent.prompts.phrase("borrowed", values)).transpose()
+    }
+
     /// Each check that objects, and what the model is told beside the result of a call that is not yet among the turn's.
     pub fn of_call(self, step: &Step) -> Result<Vec<(&'static str, String)>> {
         let on = OF_CALLS.iter().filter(|(name, _)| self.agent.has_help(name));

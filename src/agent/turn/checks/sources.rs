@@ -117,11 +117,17 @@ pub fn borrowed(review: Review, answer: &str, _: Sink) -> Result<Option<Value>> 
 }
 
 /// A request in another script has been answered in Latin letters, as the prompt around it is written.
-pub fn other_script(review: Review, answer: &str, _: Sink) -> Result<Option<Value>> {
+pub fn other_script(review: Review, answer: &str, sink: Sink) -> Result<Option<Value>> {
     // It may quote the request.
     let own = tokens::quoted(answer).into_iter().fold(answer.to_owned(), |own, quotation| own.replace(quotation, ""));
-    let is_astray = !is_latin(&review.ask.text) && is_latin(&own) && own.split_whitespace().count() > 5;
-    Ok((is_astray && review.agent.model.provider().is_none() && review.has_sources()).then(|| json!({})))
+    let Review { agent, ask, .. } = review;
+    if is_latin(&ask.text) || !is_latin(&own) || own.split_whitespace().count() < 4 || agent.model.provider().is_some()
+    {
+        return Ok(None);
+    }
+    let values = json!({ "request": one_line(&ask.text, 300) });
+    let is_own = agent.side_query(&ask.cancel).judge("language.j2", values, ["own", "foreign"], sink)? > 0.5;
+    Ok(is_own.then(|| json!({ "request": one_line(&ask.text, 300) })))
 }
 
 #[cfg(test)]

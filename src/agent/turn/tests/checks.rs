@@ -99,3 +99,34 @@ fn a_count_that_was_made_in_the_head_is_dropped_for_one_by_a_tool() {
     assert!(rig.forced() == [false, true, false] && rig.session.messages.iter().all(|own| own.content != "3 行。"));
     assert!(rig.last_read(1).contains("sql") && rig.seen(0).offer.copies);
 }
+
+#[test]
+fn a_call_on_an_example_s_file_is_made_only_if_the_user_has_such_a_file() {
+    for files in [&[][..], &[("sample.txt", "figs\n")]] {
+        let mut rig = Rig::new(files);
+        let add = || calls(&[("add_line", json!({ "path": "sample.txt", "text": "oats" }))]);
+        let turn = rig.turn("go", [add(), add()]);
+        assert_eq!(turn.steps[0].outcome == Outcome::Ok, !files.is_empty());
+        assert_eq!(rig.folder.path("sample.txt").exists(), !files.is_empty());
+    }
+}
+
+#[test]
+fn an_edit_that_misses_is_tried_again_though_the_model_owns_up() {
+    for (path, requests) in [("a.txt", 3), ("gone.txt", 2)] {
+        let mut rig = Rig::new(&[("a.txt", "figs\n")]);
+        rig.judges(ADMITS, "problem");
+        let edit = |old: &str| calls(&[("edit_file", json!({ "path": path, "old": old, "new": "oats" }))]);
+        rig.turn("go", [edit("pears"), says("I could not."), edit("figs")]);
+        assert_eq!(rig.script.borrow().seen.len().min(3), requests);
+    }
+}
+
+#[test]
+fn an_answer_in_another_script_is_handed_back_unless_a_translation_was_asked_for() {
+    for (verdict, answer) in [("own", "好的。"), ("foreign", "You live in Suzhou.")] {
+        let mut rig = Rig::new(&[]);
+        rig.judges("In which language", verdict);
+        assert_eq!(rig.turn("我住在苏州。", [says("You live in Suzhou."), says("好的。")]).answer, answer);
+    }
+}

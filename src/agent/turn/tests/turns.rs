@@ -45,8 +45,8 @@ fn the_prompt_only_grows_at_its_end() {
         rig.turn("what is in @a.txt today?", []);
         let first = rig.seen(0);
         let fixed: String = first.messages[..*first.fixed.last().unwrap()].iter().map(Message::for_model).collect();
-        assert!(fixed.contains("Be terse.") && fixed.contains("You are a pirate.") && !fixed.contains("it is now"));
-        assert_has(&rig.last_read(0), "it is now");
+        assert!(fixed.contains("Be terse.") && fixed.contains("You are a pirate.") && !fixed.contains("[Clock: "));
+        assert_has(&rig.last_read(0), "[Clock: ");
         assert_has(&rig.last_read(0), "File a.txt:\none");
         ["AGENTS.md", "a.txt"].iter().for_each(|name| rig.folder.write(name, "Changed."));
         rig.turn("hello", []);

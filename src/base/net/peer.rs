@@ -1,6 +1,7 @@
 //! Whose a connection from this machine is.
 
-use std::net::{SocketAddr, SocketAddrV4, TcpStream};
+use std::net::{SocketAddr, SocketAddrV4, TcpListener, TcpStream};
+use std::os::fd::{BorrowedFd, OwnedFd};
 
 /// An address as `/proc/net/tcp` writes it. In `tcp6`, one of IPv4 ends the same way.
 fn written(address: SocketAddrV4) -> String {
@@ -18,19 +19,28 @@ fn user(table: &str, from: SocketAddrV4, to: SocketAddrV4) -> Option<u32> {
     })
 }
 
-/// Whether a connection is from another machine, or from this process's user or root. An SSH tunnel's end is its user's.
+/// Whether a connection is from another machine, or from the user `own` or root. An SSH tunnel's end is its user's.
 /// Only Linux tells.
-pub fn is_welcome(stream: &TcpStream) -> bool {
+fn is_welcome(stream: &TcpStream, own: u32) -> bool {
     let (Ok(SocketAddr::V4(from)), Ok(SocketAddr::V4(to))) = (stream.peer_addr(), stream.local_addr()) else {
         return false;
     };
     let table: String =
         ["tcp", "tcp6"].iter().filter_map(|name| std::fs::read_to_string(format!("/proc/net/{name}")).ok()).collect();
-    // SAFETY: it takes nothing and cannot fail.
-    let own = unsafe { libc::geteuid() };
     match user(&table, from, to) {
         Some(user) => user == own || user == 0,
         None => !cfg!(target_os = "linux") || !from.ip().is_loopback() && from.ip() != to.ip(),
+    }
+}
+
+/// The next connection that is welcome.
+pub fn accept_own(listener: BorrowedFd, own: u32) -> std::io::Result<OwnedFd> {
+    let listener = TcpListener::from(listener.try_clone_to_owned()?);
+    loop {
+        match listener.accept()? {
+            (stream, _) if is_welcome(&stream, own) => return Ok(stream.into()),
+            (_, from) => eprintln!("A connection from {from} is not known to be this user's, and was refused."),
+        }
     }
 }
 
@@ -42,7 +52,8 @@ fn a_socket_is_its_user_s_only_while_it_is_open() {
         [user(&row("01", 1001), from, to), user(&row("05", 0), from, to), user(&row("01", 7), to, from)],
         [Some(1001), None, None]
     );
-    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let _client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-    assert!(is_welcome(&listener.accept().unwrap().0));
+    let own = std::os::unix::fs::MetadataExt::uid(&tempfile::tempfile().unwrap().metadata().unwrap());
+    assert!(is_welcome(&listener.accept().unwrap().0, own));
 }
