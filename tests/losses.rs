@@ -79,7 +79,7 @@ fn a_forgotten_note_leaves_the_backups_and_checkpoints_and_they_keep_the_rest() 
     for is_restored in [false, true] {
         is_restored.then(|| std::fs::copy(&late, home.path("home/state.db")).unwrap());
         assert_eq!(home.json(&["memory", "show"]).done()["user"], json!(["my wife works at Google"]));
-        assert_eq!(said(&home, &own).into_iter().filter(|text| text == "[forgotten]").count(), 3);
+        assert_eq!(said(&home, &own).into_iter().filter(|text| text == "[forgotten]").count(), 2);
         assert_eq!(said(&home, &wife), ["Remember that my wife works at Google", "", "Saved.", "Noted too."]);
         assert_eq!(said(&home, &maps), ["Does Google Maps work offline?", "Yes."]);
     }

@@ -310,9 +310,9 @@ fn no_key_in_a_skill_or_a_document_leaves_in_an_export_or_a_bundle() {
     home.json(&["profile", "export", "default", "p.tar.gz"]).done();
     home.json(&["bundle", "export", "b.tar", "--model", "smollm2-135m", "--library"]).done();
     for import in [["profile", "import", "p.tar.gz"], ["bundle", "import", "b.tar"]] {
-        let other = Home::new();
-        other.json(&[import[0], import[1], home.path("work").join(import[2]).to_str().unwrap()]).done();
-        assert!(other.holders(KEY).is_empty() && !other.holders("to post").is_empty(), "{import:?}");
+        std::fs::remove_dir_all(home.path("home")).unwrap();
+        home.json(&import).done();
+        assert!(home.holders(KEY).is_empty() && !home.holders("to post").is_empty(), "{import:?}");
     }
 }
 

@@ -102,7 +102,7 @@ fn secrets_and_memory_stay_here_and_the_next_turn_is_local_again() {
             says("ok"),
         ]),
     );
-    home.write("home/config.toml", &lab.table("lab"));
+    home.write("home/config.toml", &format!("model = \"smollm2-135m\"\n{}", lab.table("lab")));
     home.write("work/app.ini", "password = tiger123\nport = 80\n");
     home.json(&["memory", "add", "My dog is called Biscuit."]).done();
     let session = ask(&home, "smollm2-135m", &["--max-tokens", "1", "what is my dog called?"]).json["session"].take();
@@ -114,7 +114,8 @@ fn secrets_and_memory_stay_here_and_the_next_turn_is_local_again() {
         "{sent}"
     );
     let next = home.json(&["ask", "--session", session, "--no-tools", "--max-tokens", "1", "hello"]);
-    assert!(next.json["model"].as_str().unwrap().starts_with("smollm2") && lab.seen().len() == 3);
+    assert!(next.json["model"].as_str().unwrap().starts_with("smollm2"), "{next:?}");
+    assert_eq!(lab.seen().len(), 3, "{}", lab.seen().pop().unwrap().body["messages"]);
     home.write("home/config.toml", &(lab.table("lab") + "share_memory = true"));
     ask(&home, "@lab", &["hello"]).done();
     assert!(lab.sent().contains("Biscuit"));
