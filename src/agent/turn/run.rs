@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::checks::{self, Review};
+use super::checks::{self, Remedy, Review};
 use super::{Agent, Ask, Ending, Stop, Turn, describe, failures};
 use crate::base::protocol::{Channel, Event, Finish, Message, Offer, Outcome, Request, Role, Step, Tool};
 use crate::base::store::Session;
@@ -48,7 +48,7 @@ impl Agent {
             })
         };
         let silence = || Message::new(Role::Assistant, "");
-        let (mut handed_back, mut owes_a_call) = (Vec::new(), false);
+        let (mut handed_back, mut owed) = (Vec::new(), Remedy::Words);
         for step in 0..=self.settings.budget.max_steps {
             if let Some(values) = self.executor().hold(session, ask, turn)? {
                 return stopped(silence(), Stop::Held, "stopped_held", values);
@@ -59,12 +59,14 @@ impl Agent {
             let is_stuck = turn.steps.split_last().is_some_and(|(last, earlier)| checks::is_repeat(earlier, last));
             let has_read = !turn.steps.is_empty() || Review { agent: self, session, ask, turn }.has_sources();
             let copies = has_read && !self.settings.has_temperature;
+            let remedy = std::mem::replace(&mut owed, Remedy::Words);
             let request = Request {
                 // A model that writes several calls at once makes up what the later ones need from the earlier.
                 offer: Offer {
                     one_call: true,
                     copies,
-                    must_call: std::mem::take(&mut owes_a_call),
+                    must_call: remedy == Remedy::Call,
+                    form: (remedy == Remedy::Script).then(|| checks::OTHER_SCRIPT.into()),
                     ..Offer::default()
                 },
                 tools: turn.remote.iter().map(|tool| tool.spec().clone()).collect(),
@@ -97,18 +99,21 @@ impl Agent {
                         Review { agent: self, session, ask, turn }.of_answer(&reply.message.content, sink)?;
                     turn.helps.extend(objection.as_ref().map(|own| own.check));
                     let may_retry = |own: &&checks::Objection| {
-                        handed_back.len() < checks::HANDED_BACK && (own.wants_call || !handed_back.contains(&own.check))
+                        handed_back.len() < checks::HANDED_BACK
+                            && (own.remedy == Remedy::Call || !handed_back.contains(&own.check))
                     };
                     if let Some(objection) = objection.as_ref().filter(may_retry) {
                         handed_back.push(objection.check);
-                        owes_a_call = objection.wants_call;
+                        owed = objection.remedy;
                         sink(Event::Notice(format!("{} The model is asked again.", objection.for_user).trim().into()));
                         // With its false claim in view, a model defends it.
-                        (!owes_a_call).then(|| self.store.append(session, reply.message)).transpose()?;
-                        self.store.append(session, Message::own(&objection.for_model))?;
+                        (owed == Remedy::Words).then(|| self.store.append(session, reply.message)).transpose()?;
+                        (owed != Remedy::Script)
+                            .then(|| self.store.append(session, Message::own(&objection.for_model)))
+                            .transpose()?;
                         continue;
                     }
-                    turn.is_partial = objection.as_ref().is_some_and(|objection| objection.wants_call);
+                    turn.is_partial = objection.as_ref().is_some_and(|objection| objection.remedy == Remedy::Call);
                     let (citations, names) =
                         crate::knowledge::library::cite(&ask.text, &reply.message.content, &self.cx.quoted());
                     let stray =

@@ -31,8 +31,21 @@ pub struct Objection {
     pub for_model: String,
     /// For when it is not put right. It may be empty.
     pub for_user: String,
-    pub wants_call: bool,
+    pub remedy: Remedy,
 }
+
+/// What the model's next reply is held to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Remedy {
+    /// Nothing. It sees its answer, and the objection.
+    Words,
+    Call,
+    /// To begin in another script than Latin. Told so in words, a small model only repeats itself.
+    Script,
+}
+
+/// A reply that begins with a letter of another script than Latin.
+pub const OTHER_SCRIPT: &str = "[\u{370}-\u{1dff}\u{3040}-\u{d7a3}](?s:.*)";
 
 // Each gives the values for its phrases, if it objects.
 type CallCheck = fn(Review, &Step) -> Option<Value>;
@@ -42,16 +55,16 @@ type AnswerCheck = fn(Review, &str, Sink) -> Result<Option<Value>>;
 const OF_CALLS: [(&str, CallCheck); 3] =
     [("repeated", steps::repeated), ("broken_file", steps::broken_file), ("unsourced_file", sources::in_file)];
 
-/// The phrase `NAME` goes to the model, and `NAME_left` to the user. With each, whether only a call can put it right.
-const OF_ANSWERS: [(&str, AnswerCheck, bool); 8] = [
-    ("borrowed", sources::borrowed, false),
-    ("call_as_prose", claims::call_as_prose, true),
-    ("still_broken", steps::still_broken, true),
-    ("false_success", claims::false_success, true),
-    ("undone", claims::undone, true),
-    ("in_its_head", claims::in_its_head, true),
-    ("unsourced", sources::in_answer, false),
-    ("other_script", sources::other_script, false),
+/// The phrase `NAME` goes to the model, and `NAME_left` to the user.
+const OF_ANSWERS: [(&str, AnswerCheck, Remedy); 8] = [
+    ("borrowed", sources::borrowed, Remedy::Words),
+    ("call_as_prose", claims::call_as_prose, Remedy::Call),
+    ("still_broken", steps::still_broken, Remedy::Call),
+    ("false_success", claims::false_success, Remedy::Call),
+    ("undone", claims::undone, Remedy::Call),
+    ("in_its_head", claims::in_its_head, Remedy::Call),
+    ("unsourced", sources::in_answer, Remedy::Words),
+    ("other_script", sources::other_script, Remedy::Script),
 ];
 
 pub fn names() -> impl Iterator<Item = &'static str> {
@@ -78,7 +91,7 @@ impl Review<'_> {
 
     /// The first objection to an answer.
     pub fn of_answer(self, answer: &str, sink: Sink) -> Result<Option<Objection>> {
-        for (check, review, wants_call) in OF_ANSWERS.into_iter().filter(|(name, ..)| self.agent.has_help(name)) {
+        for (check, review, remedy) in OF_ANSWERS.into_iter().filter(|(name, ..)| self.agent.has_help(name)) {
             let values = match review(self, answer, sink) {
                 Err(_) if self.ask.cancel.is_set() => break,
                 // The answer is worth more than its review.
@@ -90,7 +103,7 @@ impl Review<'_> {
             if let Some(values) = values {
                 let for_model = self.agent.prompts.phrase(check, values.clone())?;
                 let for_user = self.agent.prompts.phrase(&format!("{check}_left"), values)?;
-                return Ok(Some(Objection { check, for_model, for_user, wants_call }));
+                return Ok(Some(Objection { check, for_model, for_user, remedy }));
             }
         }
         Ok(None)

@@ -127,7 +127,7 @@ pub fn other_script(review: Review, answer: &str, sink: Sink) -> Result<Option<V
     }
     let values = json!({ "request": one_line(&ask.text, 300) });
     let is_own = agent.side_query(&ask.cancel).judge("language.j2", values, ["own", "foreign"], sink)? > 0.5;
-    Ok(is_own.then(|| json!({ "request": one_line(&ask.text, 300) })))
+    Ok(is_own.then(|| json!({})))
 }
 
 #[cfg(test)]

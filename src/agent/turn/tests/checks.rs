@@ -128,5 +128,6 @@ fn an_answer_in_another_script_is_handed_back_unless_a_translation_was_asked_for
         let mut rig = Rig::new(&[]);
         rig.judges("In which language", verdict);
         assert_eq!(rig.turn("我住在苏州。", [says("You live in Suzhou."), says("好的。")]).answer, answer);
+        assert_eq!(rig.script.borrow().seen.last().unwrap().offer.form.is_some(), verdict == "own");
     }
 }
