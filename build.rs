@@ -1,4 +1,4 @@
-//! Adds to the llama.cpp that `llama-cpp-sys-2` has built: its RPC back end, and our own code in front of two functions of ggml's.
+//! Adds to the llama.cpp that `llama-cpp-sys-2` has built: its RPC back end, and our own code in front of some of ggml's.
 
 use std::path::PathBuf;
 
@@ -10,16 +10,12 @@ fn llama_root() -> PathBuf {
     std::env::var_os("DEP_LLAMA_ROOT").expect("llama-cpp-sys-2 says where it has built").into()
 }
 
-/// `llama-cpp-sys-2` ships the sources, but has no feature for them, and an environment variable would not reach `cargo install`.
-fn compile_rpc() {
+/// A C++ build that sees ggml's own headers, and the folder of ggml's sources.
+fn beside_ggml() -> (cc::Build, PathBuf) {
     let cache = std::fs::read_to_string(llama_root().join("build/CMakeCache.txt")).expect("CMake leaves its cache");
     let source = cache.lines().find_map(|line| line.strip_prefix("CMAKE_HOME_DIRECTORY:INTERNAL="));
     let ggml = PathBuf::from(source.expect("the cache names the sources")).join("ggml");
     let mut build = cc::Build::new();
-    if target("FAMILY") == "unix" {
-        // See `llama::rpc_sockets`.
-        build.define("socket", "hestia_rpc_socket").define("accept", "hestia_rpc_accept");
-    }
     if target("ENV") == "msvc" {
         build.flag("/EHsc");
     }
@@ -27,24 +23,34 @@ fn compile_rpc() {
         .cpp(true)
         .std("c++17")
         .warnings(false)
-        .includes([ggml.join("include"), ggml.join("src")])
-        .files(["ggml-rpc.cpp", "transport.cpp"].map(|name| ggml.join("src/ggml-rpc").join(name)))
         .define("NDEBUG", None)
+        .includes([ggml.join("include"), ggml.join("src")]);
+    (build, ggml.join("src"))
+}
+
+/// `llama-cpp-sys-2` ships the sources, but has no feature for them, and an environment variable would not reach `cargo install`.
+fn compile_rpc() {
+    let (mut build, sources) = beside_ggml();
+    if target("FAMILY") == "unix" {
+        // See `llama::rpc_sockets`.
+        build.define("socket", "hestia_rpc_socket").define("accept", "hestia_rpc_accept");
+    }
+    build
+        .files(["ggml-rpc.cpp", "transport.cpp"].map(|name| sources.join("ggml-rpc").join(name)))
         .compile("ggml-rpc-hestia");
 }
 
-/// See `engine::pages` and `engine::kernels`.
-fn wrap_functions() {
-    if target("OS") != "linux" {
-        return;
-    }
-    println!("cargo::rustc-link-arg-bins=-Wl,--wrap=ggml_backend_buffer_clear");
+/// See `engine::kernels`.
+fn hook_kernels() {
+    const HOOK: &str = "src/inference/engine/kernels/hook.cpp";
     let has = |wanted: &str| target("FEATURE").split(',').any(|feature| feature == wanted);
     let levels = [("avx512", ["avx512vnni", "avx512bw", "avx512vl"]), ("avx2", ["avx2", "fma", "f16c"])];
     if let Some((level, _)) = levels.into_iter().find(|(_, features)| features.iter().copied().all(has)) {
         println!("cargo::rustc-cfg=own_kernels");
         println!("cargo::rustc-cfg=own_kernels=\"{level}\"");
-        println!("cargo::rustc-link-arg-bins=-Wl,--wrap=ggml_cpu_extra_compute_forward");
+        println!("cargo::rerun-if-changed={HOOK}");
+        let (mut build, sources) = beside_ggml();
+        build.include(sources.join("ggml-cpu")).file(HOOK).compile("hestia-kernels");
     }
 }
 
@@ -86,6 +92,10 @@ fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rustc-check-cfg=cfg(own_kernels, values(none(), \"avx2\", \"avx512\"))");
     compile_rpc();
-    wrap_functions();
+    hook_kernels();
+    if target("OS") == "linux" {
+        // See `engine::pages`.
+        println!("cargo::rustc-link-arg-bins=-Wl,--wrap=ggml_backend_buffer_clear");
+    }
     link_for_windows();
 }

@@ -1,4 +1,4 @@
-"""Hestia against Ollama, against a bare llama.cpp loop, and against itself without its shortcuts. See scripts/compare."""
+"""Hestia against other engines, against the machine's limits, and against itself without its shortcuts. See scripts/compare."""
 
 import argparse
 import json
@@ -7,16 +7,18 @@ import statistics
 import subprocess
 import time
 from collections import defaultdict
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from common import MODEL, PROGRAM, Home, verdict
-from peer import Ollama, serve
+from peer import FLAGS, Ollama, Peer, serve, serve_fastest
 
 ROOT = Path(__file__).resolve().parents[1]
-CONTEXT = 8192
+DEPTH = 8192
+CONTEXT = DEPTH + 2048
 SYSTEM = "You are a helpful assistant."
-WORDS = (ROOT / "src/ops/bench/text.txt").read_text().split(" ") * 8
+WORDS = (ROOT / "src/ops/bench/text.txt").read_text().split(" ") * 24
 TOPICS = ["why the sea is salty", "how bees find flowers", "what makes a good map", "how a kettle works"]
 REWRITE = """```python
 import csv
@@ -60,10 +62,15 @@ TOOL = [
 
 # Each row's name, the two figures whose ratio it is, their unit, and the least that the ratio may be.
 TARGETS = [
-    ("Prefill, 1,024 tokens, against Ollama", "prefill", "ollama prefill", "tokens/s", 1.8),
-    ("Free prose, against Ollama", "prose", "ollama prose", "tokens/s", 1.0),
-    ("Free prose, against the bare loop", "prose", "bare prose", "tokens/s", 0.97),
-    ("Rewriting a file, against Ollama", "rewrite", "ollama rewrite", "tokens/s", 2.0),
+    ("Reading 1,024 tokens, against Ollama", "prefill", "ollama prefill", "tokens/s", 2.0),
+    ("The same, against ik_llama.cpp", "prefill", "ik prefill", "tokens/s", 1.05),
+    ("The same, against llama-server", "prefill", "llama-server prefill", "tokens/s", 1.0),
+    ("The same, against the processor's multiply-adds", "prefill", "limit prefill", "tokens/s", 0.0),
+    ("Free prose, against the fastest peer", "prose", "best prose", "tokens/s", 1.0),
+    ("The same, against the memory's bandwidth", "prose", "limit prose", "tokens/s", 0.0),
+    ("Reading at a depth of 8,192, against the fastest peer", "deep prefill", "best deep prefill", "tokens/s", 1.0),
+    ("Free prose at that depth, against the fastest peer", "deep prose", "best deep prose", "tokens/s", 1.0),
+    ("Rewriting a file, against Ollama", "rewrite", "ollama rewrite", "tokens/s", 3.0),
     ("A tool call, token by token against batched", "slow call", "call", "s", 1.3),
     ("First token of a resumed session, Ollama against the engine", "ollama resume", "resume", "s", 30.0),
     ("The same, against all of `hestia ask`", "ollama resume", "ask resume", "s", 30.0),
@@ -77,9 +84,10 @@ def chat(text: str) -> list[dict[str, str]]:
     return [{"role": "system", "content": SYSTEM}, {"role": "user", "content": text}]
 
 
-def chatml(messages: list[dict[str, str]]) -> str:
+def chatml(messages: list[dict[str, str]], opening: str = "") -> str:
+    """With an opening, a model that would think does not."""
     turns = "".join(f"<|im_start|>{one['role']}\n{one['content']}<|im_end|>\n" for one in messages)
-    return turns + "<|im_start|>assistant\n"
+    return f"{turns}<|im_start|>assistant\n{opening}"
 
 
 def prose(topic: str) -> list[dict[str, str]]:
@@ -90,8 +98,17 @@ def rate(reply: Any) -> float:
     return float(reply["generated_tokens"] / reply["decode_s"])
 
 
-def peer_rate(reply: Any, part: str = "eval") -> float:
-    return float(reply[f"{part}_count"] / reply[f"{part}_duration"] * 1e9)
+def essay(before: str, turn: int) -> str:
+    return chatml(chat(f"{before}Write a long essay on {TOPICS[turn % len(TOPICS)]}."), "An essay.\n\nIt")
+
+
+def reading_rate(reply: Any) -> float:
+    return float((reply["prompt_tokens"] - reply["cached_tokens"]) / reply["prefill_s"])
+
+
+def with_best(name: str, own: float, others: Figures) -> Figures:
+    best = {f"best {name}": max(others.values())} if others else {}
+    return {name: own, **{f"{peer} {name}": value for peer, value in others.items()}, **best}
 
 
 class Hestia(Home):
@@ -121,45 +138,71 @@ class Hestia(Home):
 
 
 class Contest:
-    """Each `measure_` method runs both sides once, one straight after the other."""
+    """Each `measure_` method runs every side once, one straight after another."""
 
-    def __init__(self, ollama: Ollama, bare: list[str], threads: int) -> None:
-        self.ollama, self.bare = ollama, bare
-        self.fast, self.slow = Hestia(threads, True), Hestia(threads, False)
+    def __init__(self, peers: dict[str, Peer], model: Any, args: argparse.Namespace) -> None:
+        self.peers, self.model, self.args = peers, model, args
+        self.fast, self.slow = Hestia(model["threads"], not args.no_drafts), Hestia(model["threads"], False)
         self.session = ""
         self.same_text = True
 
+    @property
+    def ollama(self) -> Ollama:
+        peer = self.peers["ollama"]
+        assert isinstance(peer, Ollama)
+        return peer
+
+    def limits(self) -> list[float]:
+        """Tokens a second, were every weight multiplied once, or read once, at the machine's best."""
+        found = json.loads(subprocess.check_output([self.args.limits, self.model["path"], str(self.model["threads"])]))
+        print(f"  {found['multiply_adds'] / 1e9:.0f} G multiply-adds and {found['bytes'] / 1e9:.1f} GB a second")
+        return [found["multiply_adds"] / found["weights"], found["bytes"] / self.model["weight_bytes"]]
+
     def measure_prefill(self, turn: int) -> Figures:
-        messages = chat(" ".join(WORDS[turn * 7 : turn * 7 + 858]))
-        self.ollama.generate(chatml(chat("Hello")), 2)
-        ours, theirs = self.fast.warm_reply(messages=messages, max_tokens=1), self.ollama.generate(chatml(messages), 1)
-        assert ours["prompt_tokens"] == theirs["prompt_eval_count"], "the prompts differ"
+        prompt = chatml(chat(" ".join(WORDS[turn * 7 : turn * 7 + 858])))
+        ours, theirs = self.fast.warm_reply(raw=prompt, max_tokens=1), {}
+        for name, peer in self.peers.items():
+            peer.generate(chatml(chat("Hello")), 2)
+            reply = peer.generate(prompt, 1)
+            assert abs(ours["prompt_tokens"] - reply["prompt_tokens"]) <= 1, f"{name} has read another prompt"
+            theirs[name] = reading_rate(reply)
         print(f"  {ours['prompt_tokens']} tokens")
-        return {
-            "prefill": ours["prompt_tokens"] / ours["prefill_s"],
-            "ollama prefill": peer_rate(theirs, "prompt_eval"),
-        }
+        return {**with_best("prefill", reading_rate(ours), theirs), "limit prefill": self.limits()[0]}
 
     def measure_prose(self, turn: int) -> Figures:
-        messages = prose(TOPICS[turn % len(TOPICS)])
+        prompt = essay("", turn)
+        ours = rate(self.fast.warm_reply(raw=prompt, max_tokens=96))
+        theirs = {name: rate(peer.generate(prompt, 96)) for name, peer in self.peers.items()}
+        theirs["bare"] = float(
+            subprocess.check_output([self.args.bare, self.model["path"], str(self.model["threads"]), "96", prompt])
+        )
+        return {**with_best("prose", ours, theirs), "limit prose": self.limits()[1]}
+
+    def measure_depth(self, turn: int) -> Figures:
+        """Every side reads the same start once, and keeps it. Ollama does not say how much of a prompt it had."""
+        peers = {name: peer for name, peer in self.peers.items() if name != "ollama"}
+        start = " ".join(WORDS[:7150])
+        if turn == 0:
+            self.fast.rounds([{"raw": chatml(chat(start)), "max_tokens": 1, "session": "deep"}])
+            for peer in peers.values():
+                peer.generate(chatml(chat(start)), 1)
+        prompt = essay(f"{start}\n\n{' '.join(WORDS[turn * 7 :][:200])}\n\n", turn)
+        ours = self.fast.rounds([{"raw": prompt, "max_tokens": 64, "session": "deep"}])[0][0]
+        theirs = {name: peer.generate(prompt, 64) for name, peer in peers.items()}
+        print(f"  {ours['prompt_tokens']} tokens, of which {ours['cached_tokens']} were cached")
         return {
-            "prose": rate(self.fast.warm_reply(messages=messages, max_tokens=128)),
-            "ollama prose": peer_rate(self.ollama.generate(chatml(messages), 128)),
-            "bare prose": float(subprocess.check_output([*self.bare, "128", chatml(messages)])),
+            **with_best("deep prefill", reading_rate(ours), {name: reading_rate(one) for name, one in theirs.items()}),
+            **with_best("deep prose", rate(ours), {name: rate(one) for name, one in theirs.items()}),
         }
 
     def measure_rewrite(self, turn: int) -> Figures:
-        ours = self.fast.warm_reply(messages=chat(REWRITE), max_tokens=REWRITE_TOKENS)
+        prompt = chatml(chat(REWRITE), "```python\n")
+        ours = self.fast.warm_reply(raw=prompt, max_tokens=REWRITE_TOKENS)
         assert "mean_by_site" in ours["text"], "the file was only copied"
         if turn == 0:
-            self.same_text = (
-                ours["text"] == self.slow.warm_reply(messages=chat(REWRITE), max_tokens=REWRITE_TOKENS)["text"]
-            )
+            self.same_text = ours["text"] == self.slow.warm_reply(raw=prompt, max_tokens=REWRITE_TOKENS)["text"]
             print(f"  {ours['generated_tokens']} tokens in {ours['batches']} batches; the same text: {self.same_text}")
-        return {
-            "rewrite": rate(ours),
-            "ollama rewrite": peer_rate(self.ollama.generate(chatml(chat(REWRITE)), REWRITE_TOKENS)),
-        }
+        return {"rewrite": rate(ours), "ollama rewrite": rate(self.ollama.generate(prompt, REWRITE_TOKENS))}
 
     def measure_call(self, turn: int) -> Figures:
         messages = [{"role": "user", "content": f"Book the centrifuge on 2031-03-1{turn % 10} for 3 hours"}]
@@ -194,7 +237,7 @@ class Contest:
         usage, peak = self.fast.ask(self.session, question)
         began = time.monotonic()
         theirs = self.ollama.generate(chatml(messages), 1)
-        print(f"  {theirs['prompt_eval_count']} tokens, and {usage['prompt_tokens']} for `hestia ask`")
+        print(f"  {theirs['prompt_tokens']} tokens, and {usage['prompt_tokens']} for `hestia ask`")
         return {
             "ollama resume": time.monotonic() - began,
             "resume": ours["first_token_s"],
@@ -211,17 +254,30 @@ def shown(values: list[float]) -> str:
 def main() -> None:
     kinds = [name.removeprefix("measure_") for name in vars(Contest) if name.startswith("measure_")]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--ollama", required=True)
+    parser.add_argument("--ollama", help="its program")
+    parser.add_argument("--llama-server", help="llama.cpp's server, built for this processor")
+    parser.add_argument("--ik", help="ik_llama.cpp's server, built for this processor")
     parser.add_argument("--bare", required=True)
+    parser.add_argument("--limits", required=True)
+    parser.add_argument("--no-drafts", action="store_true", help="for random weights, which repeat themselves")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=kinds, default=kinds)
     args = parser.parse_args()
     Home().run("model", "pull", MODEL)
     model = Home().run("model", "info", MODEL)
+    if not args.ollama and {"rewrite", "resume"} & set(args.only):
+        parser.error("rewrite and resume need Ollama. Leave them out with --only")
     options = {"num_thread": model["threads"], "num_ctx": CONTEXT, "temperature": 0, "repeat_penalty": 1.0}
     figures = defaultdict(list)
-    with serve(args.ollama, model["path"], options) as ollama:
-        contest = Contest(ollama, [args.bare, model["path"], str(model["threads"])], model["threads"])
+    with ExitStack() as stack:
+        peers: dict[str, Peer] = {}
+        for name, program in [("llama-server", args.llama_server), ("ik", args.ik)]:
+            if program:
+                command = [program, "-m", model["path"], "-t", str(model["threads"]), "-c", str(CONTEXT), "-np", "1"]
+                peers[name] = stack.enter_context(serve_fastest(command, FLAGS[name], " ".join(WORDS[:150])))
+        if args.ollama:
+            peers["ollama"] = stack.enter_context(serve(args.ollama, model["path"], options))
+        contest = Contest(peers, model, args)
         for turn in range(args.rounds):
             for kind in args.only:
                 found: Figures = getattr(contest, f"measure_{kind}")(turn)
@@ -231,10 +287,11 @@ def main() -> None:
     print(f"\n{model['name']}, {model['threads']} threads. Medians of {args.rounds} rounds, with their range.")
     met = contest.same_text
     for name, above, below, unit, target in TARGETS:
-        if ratios := [a / b for a, b in zip(figures[above], figures[below], strict=True)]:
+        if figures[above] and figures[below]:
+            ratios = [a / b for a, b in zip(figures[above], figures[below], strict=True)]
             met &= statistics.median(ratios) >= target
             print(
-                f"{name}: {shown(ratios)} times, target {target}; {shown(figures[above])} to {shown(figures[below])} {unit}"
+                f"{name}: {shown(ratios)} times, at least {target}; {shown(figures[above])} to {shown(figures[below])} {unit}"
             )
     verdict(met)
 

@@ -176,6 +176,7 @@ impl App {
                 .then(|| "The model has no chat template, so ChatML is used. It may not be a chat model.".into()),
         );
         plan.warnings.extend(crate::inference::llama::unused_instructions());
+        plan.warnings.extend(crate::inference::engine::kernel_warning(settings));
         let launch = Launch {
             path: model.path.clone(),
             context: plan.context,
@@ -185,7 +186,8 @@ impl App {
             cpu_moe: plan.cpu_moe.clone(),
             draft: draft.map(|(_, draft)| Box::new(Launch { context: draft.context.min(plan.context), ..draft })),
             projector: self.models.projector(&model.path),
-            repack: settings.repack.unwrap_or_else(|| crate::inference::llama::repacking_pays(header.file_type())),
+            rollback: plan.rollback,
+            findings: self.paths.findings(),
             dialect,
             template,
             // A processor takes minutes over what a GPU thinks in seconds, and a worker may be a processor.

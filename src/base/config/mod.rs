@@ -198,7 +198,8 @@ pub struct Engine {
     pub yarn_original_context: Option<u32>,
     pub mmap: bool,
     pub mlock: bool,
-    pub repack: Option<bool>,
+    pub repack: bool,
+    pub kernels: Kernels,
     pub sequences: u32,
     pub speculate: bool,
     pub draft_model: Option<String>,
@@ -228,7 +229,8 @@ impl Default for Engine {
             yarn_original_context: None,
             mmap: true,
             mlock: false,
-            repack: None,
+            repack: true,
+            kernels: Kernels::Auto,
             sequences: 4,
             speculate: true,
             draft_model: None,
@@ -237,6 +239,13 @@ impl Default for Engine {
             disk_cache_mb: 4096,
         }
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kernels {
+    Auto,
+    Off,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -354,7 +363,10 @@ pub struct Launch {
     pub draft: Option<Box<Launch>>,
     /// What turns an image into the model's input.
     pub projector: Option<PathBuf>,
-    pub repack: bool,
+    /// How many tokens a recurrent state can be taken back by.
+    pub rollback: u32,
+    /// The file that keeps what has been measured of this machine.
+    pub findings: PathBuf,
     pub dialect: DialectName,
     pub template: String,
     /// What `Think::Auto` comes to for this model on this machine.

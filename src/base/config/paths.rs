@@ -207,6 +207,10 @@ impl Paths {
         self.profile.join("cache/kv")
     }
 
+    pub fn findings(&self) -> PathBuf {
+        self.profile.join("cache/kernels.json")
+    }
+
     pub fn results(&self) -> PathBuf {
         self.own().join("cache/results")
     }

@@ -6,7 +6,6 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use candle_core::safetensors::MmapedSafetensors;
 use candle_core::{DType, Device, IndexOp, Tensor};
-use candle_transformers::models::bert::{Config, HiddenAct};
 use rayon::prelude::*;
 
 use crate::inference::models::map_weights;
@@ -32,6 +31,17 @@ struct Weights(MmapedSafetensors, &'static str);
 pub struct Pieces {
     pub ids: Vec<u32>,
     pub second: usize,
+}
+
+/// `config.json`.
+#[derive(serde::Deserialize)]
+struct Config {
+    hidden_size: usize,
+    intermediate_size: usize,
+    num_hidden_layers: usize,
+    num_attention_heads: usize,
+    hidden_act: String,
+    layer_norm_eps: f64,
 }
 
 pub struct Bert {
@@ -109,7 +119,7 @@ impl Bert {
         let (hidden, wide) = (config.hidden_size, config.intermediate_size);
         let norm = weights.norm("embeddings", &config)?;
         ensure!(hidden.checked_rem(config.num_attention_heads) == Some(0), "its config.json is damaged");
-        ensure!(config.hidden_act == HiddenAct::Gelu, "its activation is not GELU");
+        ensure!(config.hidden_act == "gelu", "its activation is not GELU");
         let layer = |index: usize| {
             let name = |part: &str| format!("encoder.layer.{index}.{part}");
             let merging = |part: &str, inputs| {

@@ -60,7 +60,7 @@ impl<'m> DraftModel<'m> {
             launch.path.display()
         );
         let pool = Pool::new(model, launch, launch.context, 1)?;
-        ensure!(pool.can_take_back(), "A recurrent or hybrid model cannot draft. Change engine.draft_model.");
+        ensure!(pool.takes_back == usize::MAX, "A recurrent or hybrid model cannot draft. Change engine.draft_model.");
         Ok(Self { pool, vocabulary })
     }
 

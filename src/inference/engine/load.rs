@@ -2,6 +2,7 @@
 
 use std::ffi::CString;
 use std::num::NonZeroU32;
+use std::path::Path;
 use std::ptr::NonNull;
 
 use anyhow::{Result, anyhow, ensure};
@@ -10,12 +11,26 @@ use llama_cpp_2::context::params::{KvCacheType, LlamaContextParams, RopeScalingT
 use llama_cpp_2::model::LlamaModel;
 use llama_cpp_sys_2 as sys;
 
-use crate::base::config::{CacheType, Launch, RopeScaling, SplitMode};
+use super::kernels;
+use crate::base::config::{CacheType, Engine, Kernels, Launch, RopeScaling, SplitMode};
 use crate::inference::llama;
+
+/// Turns Hestia's own kernels on for this process, unless the settings have them off.
+pub fn use_kernels(settings: &Engine, findings: &Path) -> Result<()> {
+    llama::backend()?;
+    if settings.kernels == Kernels::Auto {
+        kernels::start(findings);
+    }
+    Ok(())
+}
+
+pub fn kernel_warning(settings: &Engine) -> Option<String> {
+    (settings.kernels == Kernels::Auto && llama::backend().is_ok()).then(kernels::warning)?
+}
 
 /// This goes past llama-cpp-2's parameters, which have no switch for repacking.
 pub fn model(launch: &Launch) -> Result<LlamaModel> {
-    llama::backend()?;
+    use_kernels(&launch.engine, &launch.findings)?;
     let (settings, path) = (&launch.engine, CString::new(launch.path.as_os_str().as_encoded_bytes())?);
     // SAFETY: both return constants.
     let (mut params, devices) = unsafe { (sys::llama_model_default_params(), sys::llama_max_devices()) };
@@ -23,7 +38,7 @@ pub fn model(launch: &Launch) -> Result<LlamaModel> {
     let mut shares = settings.tensor_split.clone();
     shares.resize(devices, 0.0);
     params.n_gpu_layers = launch.gpu_layers as i32;
-    params.use_extra_bufts = launch.repack;
+    params.use_extra_bufts = settings.repack;
     params.load_mode = match (settings.mmap, settings.mlock) {
         (false, false) => sys::LLAMA_LOAD_MODE_NONE,
         (true, false) => sys::LLAMA_LOAD_MODE_MMAP,
@@ -78,6 +93,7 @@ pub fn context<'m>(model: &'m LlamaModel, launch: &Launch, window: u32, lanes: u
     let params = LlamaContextParams::default()
         .with_n_ctx(NonZeroU32::new(window))
         .with_n_seq_max(lanes)
+        .with_n_rs_seq(launch.rollback)
         .with_kv_unified(true)
         .with_n_batch(batch)
         .with_n_ubatch(batch)

@@ -5,7 +5,7 @@ mod constraint;
 mod draft;
 mod generate;
 pub mod heap;
-#[cfg(own_kernels)]
+#[cfg_attr(not(own_kernels), path = "no_kernels.rs")]
 mod kernels;
 mod load;
 #[cfg(all(target_os = "linux", not(test)))]
@@ -35,6 +35,7 @@ use crate::inference::llama::rpc;
 use tokenizer::Tokenizer;
 
 pub use constraint::BadGrammar;
+pub use load::{kernel_warning, use_kernels};
 pub use probe::Probe;
 pub use snapshots::{forget_all, forget_session};
 

@@ -60,6 +60,8 @@ pub struct Pool<'m> {
     /// The cells of all lanes together. Any one lane may have them all.
     pub window: usize,
     pub batch: usize,
+    /// How many tokens of the last batch can be dropped again with `cut`.
+    pub takes_back: usize,
 }
 
 impl<'m> Pool<'m> {
@@ -67,12 +69,14 @@ impl<'m> Pool<'m> {
         let context = super::load::context(model, launch, window, lanes)?;
         let architecture = model.meta_val_str("general.architecture").unwrap_or_default();
         let sliding = model.meta_val_str(&format!("{architecture}.attention.sliding_window"));
+        let recurrent = model.is_recurrent() || model.is_hybrid() || launch.rollback > 0;
         Ok(Self {
             window: window.min(context.n_ctx()) as usize,
             batch: context.n_batch().min(launch.batch) as usize,
             sliding_window: sliding.ok().and_then(|text| text.parse().ok()).unwrap_or(0),
-            recurrent: model.is_recurrent() || model.is_hybrid(),
-            tiles: cfg!(any(test, not(own_kernels)))
+            recurrent,
+            takes_back: if recurrent { launch.rollback as usize } else { usize::MAX },
+            tiles: !super::kernels::reads_with_own_attention()
                 && launch.gpu_layers == 0
                 && launch.engine.flash_attention != Some(false)
                 && launch.engine.cache_type_k == launch.engine.cache_type_v
@@ -188,11 +192,6 @@ impl<'m> Pool<'m> {
         self.lanes[lane] = Lane::default();
     }
 
-    /// Whether tokens of the last batch can be dropped again with `cut`.
-    pub fn can_take_back(&self) -> bool {
-        !self.recurrent
-    }
-
     pub fn cut(&mut self, lane: usize, keep: usize) -> bool {
         let from = position(&self.tokens(lane)[..keep.min(self.tokens(lane).len())]);
         let done = self.context.clear_kv_cache_seq(Some(lane as u32), Some(from as u32), None).unwrap_or(false);
@@ -241,7 +240,7 @@ impl<'m> Pool<'m> {
     /// Whether part of the cache is of a kind that cannot be cut back.
     pub fn needs_checkpoints(&self, lane: usize) -> bool {
         let size = |flags| self.context.state_seq_get_size_ext(lane as i32, flags);
-        !self.can_take_back() || size(LlamaStateSeqFlags::PARTIAL_ONLY) < size(LlamaStateSeqFlags::empty())
+        self.recurrent || size(LlamaStateSeqFlags::PARTIAL_ONLY) < size(LlamaStateSeqFlags::empty())
     }
 
     /// Remembers this point. One that is not `lasting` gives way to the next.

@@ -17,7 +17,7 @@ use crate::base::protocol::{Event, Finish, Usage};
 /// Cells that have to be free beyond its prompt for a task to start beside others.
 const HEADROOM: usize = 128;
 /// The most tokens that drafts fill a batch up to.
-const DRAFTED_BATCH: usize = 32;
+pub const DRAFTED_BATCH: usize = 32;
 /// The most tokens that a task which yields reads at once. Nothing can go ahead of a batch that has begun.
 const YIELDING_BATCH: usize = 64;
 
@@ -181,9 +181,10 @@ impl<'a> Scheduler<'a> {
             None => reading.tokens.len().min(held + room),
         };
         (running.piece, running.drafted) = (reading.tokens[held..stop].to_vec(), 0);
-        if let (Work::Reply(generation), None, true) = (&mut running.task.work, running.prompt, pool.can_take_back()) {
+        if let (Work::Reply(generation), None, 1..) = (&mut running.task.work, running.prompt, pool.takes_back) {
             let most =
                 room.min(DRAFTED_BATCH / count).saturating_sub(stop - held).min(pool.window.saturating_sub(stop));
+            let most = most.min(pool.takes_back);
             // With several replies under way, the batch has no idle time for a second model to use.
             let draft = generation.draft(&reading.tokens, most, self.draft_model.as_mut().filter(|_| count == 1))?;
             running.drafted = draft.len();

@@ -30,7 +30,7 @@ pub fn run(launch: &Launch, jobs: &Receiver<Order>, on_ready: impl FnOnce(Arc<To
     let grammars = Grammars::new(&tokenizer, &format, specials.all)?;
     let projector = Projector::new(&tokenizer.model, launch);
     let intake = Intake { launch, tokenizer: &tokenizer, grammars: &grammars, projector: &projector };
-    let reader = |window, lanes| {
+    let reader = |launch: &Launch, window, lanes| {
         let pool = Pool::new(&tokenizer.model, launch, window, lanes)?;
         anyhow::Ok(Reader::new(pool, lanes, &tokenizer, Snapshots::new(launch)?))
     };
@@ -38,7 +38,7 @@ pub fn run(launch: &Launch, jobs: &Receiver<Order>, on_ready: impl FnOnce(Arc<To
     let draft_model = small.as_ref().map(|(model, launch)| DraftModel::new(model, launch, &tokenizer)).transpose()?;
     // Side jobs get a second context when the first of them comes, so they neither evict a conversation nor shrink its window.
     let mut schedulers =
-        vec![Scheduler::new(reader(launch.context, launch.engine.sequences)?, draft_model, &projector)];
+        vec![Scheduler::new(reader(launch, launch.context, launch.engine.sequences)?, draft_model, &projector)];
     on_ready(tokenizer.clone());
     loop {
         let is_idle = schedulers.iter().all(Scheduler::is_idle);
@@ -49,7 +49,7 @@ pub fn run(launch: &Launch, jobs: &Receiver<Order>, on_ready: impl FnOnce(Arc<To
                 Ok(task) if task.reading.tokens.is_empty() => task.end(Ok(Finish::Complete)),
                 Ok(task) => match schedulers.get_mut(usize::from(task.side_query)) {
                     Some(scheduler) => scheduler.waiting.push_back(task),
-                    None => match reader(SIDE_CONTEXT, 1) {
+                    None => match reader(&Launch { rollback: 0, ..launch.clone() }, SIDE_CONTEXT, 1) {
                         Ok(reader) => {
                             schedulers.push_mut(Scheduler::new(reader, None, &projector)).waiting.push_back(task)
                         }

@@ -51,20 +51,27 @@ pub fn backend() -> Result<&'static LlamaBackend> {
     started.as_ref().map_err(|error| anyhow!("llama.cpp did not start: {error}"))
 }
 
-/// Takes Intel's AMX off the list of layouts that weights are repacked into. Debian 12's GCC optimises the set-up of its
-/// tiles away, which ends in an illegal instruction. With that mended, it reads no faster than `engine::kernels`, and writes more slowly.
-fn leave_out_amx() {
-    // SAFETY: the processor is always a device, and the name is that of a function of this type. Its list is a mutable
-    // static that ends in a null, and no model is loaded before this returns.
+/// llama.cpp's list of the layouts that weights are repacked into, and the null that ends it.
+pub fn layouts() -> *mut [sys::ggml_backend_buffer_type_t] {
+    // SAFETY: the processor is always a device, and has a function of this name and type. Its list is a mutable static.
     unsafe {
         let processor = sys::ggml_backend_dev_by_type(sys::GGML_BACKEND_DEVICE_TYPE_CPU);
         let name = c"ggml_backend_dev_get_extra_bufts".as_ptr();
         let found = sys::ggml_backend_reg_get_proc_address(sys::ggml_backend_dev_backend_reg(processor), name);
         let list = std::mem::transmute::<*mut c_void, sys::ggml_backend_dev_get_extra_bufts_t>(found);
-        let Some(first) = list.map(|list| list(processor)) else { return };
-        let count = (0..).take_while(|at| !(*first.add(*at)).is_null()).count();
-        let layouts = std::slice::from_raw_parts_mut(first, count + 1);
-        if let Some(at) = (0..count).find(|at| CStr::from_ptr(sys::ggml_backend_buft_name(layouts[*at])) == c"AMX") {
+        let first = list.expect("the processor lists its layouts")(processor);
+        std::ptr::slice_from_raw_parts_mut(first, (0..).take_while(|at| !(*first.add(*at)).is_null()).count() + 1)
+    }
+}
+
+/// Takes Intel's AMX off that list. Debian 12's GCC optimises the set-up of its tiles away, which ends in an illegal
+/// instruction. With that mended, it writes more slowly than `engine::kernels`.
+fn leave_out_amx() {
+    // SAFETY: no model is loaded before this returns, and each layout has a static name.
+    unsafe {
+        let (layouts, is_amx) =
+            (&mut *layouts(), |layout| CStr::from_ptr(sys::ggml_backend_buft_name(layout)) == c"AMX");
+        if let Some(at) = layouts.iter().position(|layout| !layout.is_null() && is_amx(*layout)) {
             layouts.copy_within(at + 1.., at);
         }
     }
@@ -108,15 +115,6 @@ pub fn tensor_bytes(kind: u32, count: u64) -> Option<u64> {
     // SAFETY: both only index a static table, and `kind` is within it.
     let (block, bytes) = unsafe { (sys::ggml_blck_size(kind), sys::ggml_type_size(kind)) };
     count.checked_div(block as u64)?.checked_mul(bytes as u64)
-}
-
-/// Whether weights are better copied into an interleaved layout. With AVX-512 VNNI, or with `engine::kernels`,
-/// K-quants have a faster product as they lie in the file.
-pub fn repacking_pays(file_type: Option<u64>) -> bool {
-    let k_quants = u64::from(sys::LLAMA_FTYPE_MOSTLY_Q2_K)..=u64::from(sys::LLAMA_FTYPE_MOSTLY_Q6_K);
-    // SAFETY: it returns a compile-time constant.
-    let has_better = cfg!(own_kernels) || unsafe { sys::ggml_cpu_has_avx512_vnni() != 0 };
-    !(has_better && file_type.is_some_and(|kind| k_quants.contains(&kind)))
 }
 
 /// Names the instructions that this build needs and the processor lacks, ahead of a crash on them.

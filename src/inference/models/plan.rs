@@ -18,6 +18,8 @@ const LEAST_GPU_CONTEXT: u32 = 8192;
 const PROGRAM_BYTES: u64 = 60_000_000;
 /// The most that the engine keeps for a conversation, and two for the side jobs.
 const CHECKPOINTS: u64 = 4 + 2;
+/// The longest draft on a hybrid. Each token of it takes a copy of the recurrent state.
+const ROLLBACK: u32 = 4;
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Plan {
@@ -32,6 +34,8 @@ pub struct Plan {
     pub device: String,
     pub threads: u32,
     pub batch: u32,
+    /// How many tokens a recurrent state can be taken back by.
+    pub rollback: u32,
     pub weight_bytes: u64,
     pub kv_bytes_per_token: u64,
     /// The whole cache, with the next two.
@@ -70,6 +74,8 @@ impl Plan {
         let gpu_free: u64 = gpus.iter().filter(|gpu| !gpu.shares_memory).map(|gpu| gpu.usable).sum();
         // On a processor, small batches cost little speed and let Ctrl-C land soon.
         let batch = settings.batch.unwrap_or(if gpus.is_empty() { (32 * threads).clamp(128, 512) } else { 512 });
+        let rolls_back = catalogue.rolls_back.iter().any(|name| name == header.architecture());
+        let rollback = if rolls_back && settings.speculate { ROLLBACK } else { 0 };
         let with_context = |context: u32| {
             let windows = [u64::from(context), u64::from(SIDE_CONTEXT)];
             let kv = |tokens: &u64| {
@@ -81,7 +87,7 @@ impl Plan {
             let buffers = |tokens: &u64| u64::from(batch) * (shape.per_batch_token + scores * tokens);
             let (kv_bytes, buffer_bytes) =
                 (windows.iter().map(kv).sum::<u64>(), windows.iter().map(buffers).sum::<u64>());
-            let recurrent_bytes = shape.recurrent * (u64::from(settings.sequences) + 1);
+            let recurrent_bytes = shape.recurrent * u64::from(settings.sequences * (1 + rollback) + 1);
             // They are copies in the system's memory, wherever the layers are.
             let checkpoint_bytes = CHECKPOINTS * shape.checkpoint_bytes(context);
             let bytes = header.weight_bytes.saturating_add(kv_bytes).saturating_add(recurrent_bytes);
@@ -154,6 +160,7 @@ impl Plan {
             layers,
             threads,
             batch,
+            rollback,
             reason,
             ..plan
         })

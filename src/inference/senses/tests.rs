@@ -25,7 +25,8 @@ fn the_forward_pass_agrees_with_that_of_candle_transformers() {
 
     let weights = std::fs::read(folder.join("model.safetensors")).unwrap();
     let weights = candle_nn::VarBuilder::from_buffered_safetensors(weights, DType::F32, &Device::Cpu).unwrap();
-    let mut other = Whisper::load(&weights, own.config.clone()).unwrap();
+    let config = serde_json::from_slice(&std::fs::read(folder.join("config.json")).unwrap()).unwrap();
+    let mut other = Whisper::load(&weights, config).unwrap();
     let frames = other.encoder.forward(&mel.t().unwrap().unsqueeze(0).unwrap().contiguous().unwrap(), true).unwrap();
     let states = other.decoder.forward(&Tensor::new(&[tokens], &Device::Cpu).unwrap(), &frames, true).unwrap();
     let theirs: Vec<f32> = other.decoder.final_linear(&states).unwrap().i((0, 4)).unwrap().to_vec1().unwrap();

@@ -107,5 +107,6 @@ pub fn worker(app: &App, Worker { host, port, threads, cache }: Worker, screen: 
     let cache = cache.then(|| app.paths.profile.join("cache/rpc"));
     cache.iter().try_for_each(|folder| private_folder(folder))?;
     let threads = threads.or(app.config.engine.threads).unwrap_or(Machine::detect()?.cores);
+    crate::inference::engine::use_kernels(&app.config.engine, &app.paths.findings())?;
     crate::inference::llama::rpc::serve(&format!("{host}:{port}"), threads, cache.as_deref())
 }

@@ -14,7 +14,10 @@ use crate::inference::picker::pick;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Asked {
+    #[serde(default)]
     messages: Vec<Message>,
+    /// A text to go on from, in the place of messages.
+    raw: Option<String>,
     max_tokens: usize,
     session: Option<String>,
     /// Each one's name, description and schema.
@@ -25,8 +28,8 @@ struct Asked {
 fn answer(engine: &Engine, prompts: &Prompts, asked: Asked, started: Instant) -> Result<Value> {
     let tools =
         asked.tools.into_iter().map(|(name, description, schema)| ToolSpec { name, description, schema }).collect();
-    let Asked { messages, max_tokens, session, .. } = asked;
-    let request = Request { messages, max_tokens, session, tools, temperature: Some(0.0), ..Request::default() };
+    let Asked { messages, raw, max_tokens, session, .. } = asked;
+    let request = Request { messages, raw, max_tokens, session, tools, temperature: Some(0.0), ..Request::default() };
     let (text, usage) = if request.tools.is_empty() {
         engine.reply(request, &mut drop).map(|reply| (reply.message.content, reply.usage))?
     } else {

@@ -13,7 +13,6 @@ use crate::inference::models::Machine;
 
 /// A usual turn reads and writes this many tokens.
 pub const TURN: (f64, f64) = (256.0, 64.0);
-/// At 32, prompts too go through `engine::kernels`, which on some processors beat llama.cpp's tiled product.
 const BATCHES: [u32; 5] = [32, 64, 128, 256, 512];
 
 #[derive(Clone, Serialize)]

@@ -1,38 +1,61 @@
 //! Hestia's own AVX2 and AVX-512 code for the two operations that a reply's time goes to.
 //!
-//! llama.cpp's code for a few tokens at once costs nearly as much as taking them one by one, which leaves nothing to gain
-//! from drafts, forced text or batched sequences. `build.rs` has the linker send each operation of a graph here first;
-//! whatever is declined is left to llama.cpp.
-
-/// Defines safe, inlined names for instructions that the build has and that touch no memory.
-macro_rules! instructions {
-    ($($(#[$doc:meta])* $name:ident($($argument:ident: $kind:ty),*) -> $result:ty = $body:expr;)*) => {$(
-        $(#[$doc])*
-        #[inline(always)]
-        pub fn $name($($argument: $kind),*) -> $result {
-            // SAFETY: this module is built only for these instructions.
-            unsafe { $body }
-        }
-    )*};
-}
+//! `hook.cpp` has ggml bring each operation of a graph here first, and whatever is declined is left to ggml. A kernel is
+//! used only once `trial` has found it right on this machine.
 
 mod attention;
-#[cfg(own_kernels = "avx2")]
-mod avx2;
-#[cfg(own_kernels = "avx512")]
-mod avx512;
+mod blocks;
+mod levels;
 mod product;
 #[cfg(test)]
 mod tests;
+mod trial;
 
 use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
 use std::ffi::{c_int, c_void};
+use std::ops::Range;
+use std::path::Path;
+use std::sync::{LazyLock, OnceLock};
 
-#[cfg(own_kernels = "avx2")]
-use avx2 as wide;
-#[cfg(own_kernels = "avx512")]
-use avx512 as wide;
+use levels::{Level, Widest};
 use llama_cpp_sys_2 as sys;
+use trial::{Kind, Slower};
+
+/// A batch of more tokens than this is a prompt's. Up to it are drafts, which have to round as single tokens do.
+const MOST_DRAFTED: i64 = super::scheduler::DRAFTED_BATCH as i64;
+
+/// Set once the kernels are in use.
+static SLOWER: OnceLock<Slower> = OnceLock::new();
+static WRONG: LazyLock<Vec<Kind>> = LazyLock::new(|| trial::wrong(kernel::<Widest>));
+
+/// Turns the kernels on for this process. What is measured for that is kept in the file `findings`.
+pub fn start(findings: &Path) {
+    unsafe extern "C" {
+        fn hestia_hook_kernels();
+    }
+    SLOWER.get_or_init(|| {
+        LazyLock::force(&WRONG);
+        let slower = Slower::kept_in(findings);
+        // SAFETY: this is the only call, and comes before any model is loaded.
+        unsafe { hestia_hook_kernels() };
+        slower
+    });
+}
+
+/// Names the kernels that are left unused for their answers.
+pub fn warning() -> Option<String> {
+    let names: Vec<_> = WRONG.iter().map(Kind::to_string).collect();
+    (!names.is_empty()).then(|| {
+        format!(
+            "On this processor, Hestia's own code for {} gives other results than llama.cpp's, which is used instead. Please report this.",
+            names.join(", ")
+        )
+    })
+}
+
+pub fn reads_with_own_attention() -> bool {
+    SLOWER.get().is_some_and(|slower| !slower.attention && !WRONG.contains(&Kind::Attention))
+}
 
 /// ggml's `ggml_compute_params`, which is in none of its public headers.
 #[repr(C)]
@@ -40,12 +63,18 @@ struct Team {
     index: c_int,
     size: c_int,
     _scratch_size: usize,
-    _scratch: *mut c_void,
+    scratch: *mut c_void,
     pool: *mut c_void,
 }
 
 impl Team {
-    /// Deals out the numbers below `count` among the threads, each of which has to call this.
+    /// This thread's even part of the numbers below `count`.
+    fn own_part(&self, count: usize) -> Range<usize> {
+        let start = |index: c_int| count * index as usize / self.size as usize;
+        start(self.index)..start(self.index + 1)
+    }
+
+    /// Waits for all the threads, and deals out the numbers below `count` among them.
     fn share(&self, count: usize, mut work: impl FnMut(usize)) {
         unsafe extern "C" {
             fn ggml_barrier(pool: *mut c_void);
@@ -77,31 +106,52 @@ fn fetch(place: *const c_void) {
     unsafe { _mm_prefetch::<_MM_HINT_T1>(place.cast()) }
 }
 
-/// Does this thread's share of the operation that makes `out`, or declines it. Every thread decides alike.
-///
-/// # Safety
-///
-/// `out` and its sources are allocated in the processor's memory.
-unsafe fn compute(team: &Team, out: &sys::ggml_tensor) -> bool {
-    // SAFETY: as the caller promises.
-    unsafe {
-        match out.op {
-            sys::GGML_OP_MUL_MAT => product::compute(team, out),
-            sys::GGML_OP_FLASH_ATTN_EXT => attention::compute(team, out),
-            _ => false,
-        }
+struct Kernel {
+    kind: Kind,
+    /// Does one thread's share. The operation and its sources have to be in the processor's memory.
+    run: unsafe fn(&Team, &sys::ggml_tensor),
+    scratch: usize,
+}
+
+/// The kernel for the operation that makes `out`.
+fn kernel<L: Level>(out: &sys::ggml_tensor) -> Option<Kernel> {
+    match out.op {
+        sys::GGML_OP_MUL_MAT | sys::GGML_OP_MUL_MAT_ID => product::kernel::<L>(out),
+        sys::GGML_OP_FLASH_ATTN_EXT => attention::kernel::<L>(out),
+        _ => None,
     }
+}
+
+fn right_kernel(out: &sys::ggml_tensor) -> Option<Kernel> {
+    kernel::<Widest>(out).filter(|kernel| !trial::is_reference(out) && !WRONG.contains(&kernel.kind))
+}
+
+/// Every thread decides alike.
+fn kernel_in_use(out: &sys::ggml_tensor) -> Option<Kernel> {
+    let (kernel, slower) = (right_kernel(out)?, SLOWER.get()?);
+    let (is_slower, tokens) = match (kernel.kind, out.op) {
+        (Kind::Attention, _) => (slower.attention, out.ne[2]),
+        (_, sys::GGML_OP_MUL_MAT_ID) => (slower.product, out.ne[2]),
+        _ => (slower.product, out.ne[1] * out.ne[2]),
+    };
+    (!is_slower || tokens <= MOST_DRAFTED).then_some(kernel)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hestia_kernel_covers(out: &sys::ggml_tensor) -> bool {
+    right_kernel(out).is_some()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hestia_kernel_plan(out: &sys::ggml_tensor, scratch: &mut usize) -> bool {
+    kernel_in_use(out).map(|kernel| *scratch = kernel.scratch).is_some()
 }
 
 /// # Safety
 ///
-/// For ggml's threads to call, as they run a graph.
-#[cfg(not(test))]
+/// For ggml's threads to call, as they run a graph that `hestia_kernel_plan` has been asked about.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn __wrap_ggml_cpu_extra_compute_forward(team: *const Team, out: *const sys::ggml_tensor) -> bool {
-    unsafe extern "C" {
-        fn __real_ggml_cpu_extra_compute_forward(team: *const c_void, out: *const sys::ggml_tensor) -> bool;
-    }
-    // SAFETY: repacked weights are taken by the first call, so the second sees only those that lie as in the file.
-    unsafe { __real_ggml_cpu_extra_compute_forward(team.cast(), out) || compute(&*team, &*out) }
+unsafe extern "C" fn hestia_kernel_run(team: &Team, out: &sys::ggml_tensor) -> bool {
+    // SAFETY: as the caller promises.
+    kernel_in_use(out).map(|kernel| unsafe { (kernel.run)(team, out) }).is_some()
 }

@@ -1,86 +1,265 @@
-//! K-quant weights times a few tokens' activations. Each block of weights is read and unpacked once for many tokens.
+//! K-quant weights, experts among them, times any number of tokens.
+//!
+//! A block of a few rows is unpacked once and used for every token. Its sums are whole numbers, and the blocks are added
+//! in order, so a token's result does not depend on what else is in the batch.
+
+use std::array::from_fn;
 
 use llama_cpp_sys_2 as sys;
 
-use super::Team;
-use super::wide::{Activations, Format, Q2, Q3, Q4, Q5, Q6, two_rows};
+use super::blocks::{Activations, BLOCK, Format, Q2, Q3, Q4, Q5, Q6, Scales};
+use super::levels::Level;
+use super::{Kernel, Kind, Team, fetch};
 
-pub const BLOCK: usize = 256;
-/// Past this, llama.cpp's tiled product is as fast on recent processors, and shares more of its work among the threads.
-const MOST_TOKENS: usize = 32;
-/// As many tokens as there are registers for, with two rows of weights.
-const GROUP: usize = 4;
-/// Rows that a thread takes at a time.
-const CHUNK: usize = 64;
-/// How far ahead weights are asked for from memory, in bytes.
-const AHEAD: usize = 4096;
+/// A panel is this many vectors of rows.
+const VECTORS: usize = 2;
+/// As many tokens as there are registers for.
+const TOKENS: usize = 4;
+/// The tokens that a panel is unpacked for at a time, so that their totals stay in the nearest cache.
+const SPAN: usize = 128;
+/// The parts of the work for each thread. Each starts on weights that have not been asked for from memory.
+const PARTS: usize = 4;
+/// How far beyond the next rows weights are asked for, in bytes.
+const AHEAD: usize = 2048;
 
-/// # Safety
-///
-/// As for `super::compute`, with `out` a matrix product.
-pub unsafe fn compute(team: &Team, out: &sys::ggml_tensor) -> bool {
-    // SAFETY: a product has two sources, and their shapes are checked before any data is read.
-    unsafe {
-        let (weights, input) = (&*out.src[0], &*out.src[1]);
-        let is_plain = input.type_ == sys::GGML_TYPE_F32 && input.nb[0] == 4 && input.ne[2..] == [1, 1];
-        if !is_plain || weights.ne[1] % 2 != 0 || input.ne[1] as usize > MOST_TOKENS {
-            return false;
-        }
-        match weights.type_ {
-            sys::GGML_TYPE_Q2_K => multiply::<Q2>(team, weights, input, out),
-            sys::GGML_TYPE_Q3_K => multiply::<Q3>(team, weights, input, out),
-            sys::GGML_TYPE_Q4_K => multiply::<Q4>(team, weights, input, out),
-            sys::GGML_TYPE_Q5_K => multiply::<Q5>(team, weights, input, out),
-            sys::GGML_TYPE_Q6_K => multiply::<Q6>(team, weights, input, out),
-            _ => return false,
-        }
-    }
-    true
+pub fn kernel<L: Level>(out: &sys::ggml_tensor) -> Option<Kernel> {
+    // SAFETY: a product has at least two sources.
+    let (weights, input) = unsafe { (&*out.src[0], &*out.src[1]) };
+    let run = match weights.type_ {
+        sys::GGML_TYPE_Q2_K => multiply::<L, Q2>,
+        sys::GGML_TYPE_Q3_K => multiply::<L, Q3>,
+        sys::GGML_TYPE_Q4_K => multiply::<L, Q4>,
+        sys::GGML_TYPE_Q5_K => multiply::<L, Q5>,
+        sys::GGML_TYPE_Q6_K => multiply::<L, Q6>,
+        _ => return None,
+    };
+    let scratch = input.ne.iter().product::<i64>() as usize / BLOCK * size_of::<Activations>();
+    // Repacked weights have an `extra`.
+    let is_plain = weights.extra.is_null() && input.type_ == sys::GGML_TYPE_F32 && input.nb[0] == 4;
+    (is_plain && weights.ne[1] as usize >= VECTORS * L::LANES).then_some(Kernel {
+        kind: Kind::Product(weights.type_),
+        run,
+        scratch,
+    })
 }
 
-unsafe fn multiply<F: Format>(
-    team: &Team,
-    weights: &sys::ggml_tensor,
-    input: &sys::ggml_tensor,
-    out: &sys::ggml_tensor,
-) {
-    let (blocks, rows, tokens) = (weights.ne[0] as usize / BLOCK, weights.ne[1] as usize, input.ne[1] as usize);
-    let size = tokens.div_ceil(tokens.div_ceil(GROUP));
-    let groups = || (0..tokens).step_by(size).map(|first| first..tokens.min(first + size));
-    // SAFETY: every index is within the tensors' shapes, and no two threads are dealt the same rows.
+/// One row of the input times one matrix. The first and the last are offsets in bytes.
+#[derive(Clone, Copy)]
+struct Column {
+    matrix: usize,
+    input: usize,
+    result: usize,
+}
+
+/// In the order of their matrices.
+unsafe fn columns(out: &sys::ggml_tensor) -> Vec<Column> {
+    // SAFETY: the third source, if any, has the expert of each column of `out`.
     unsafe {
-        let mut activations = Vec::with_capacity(blocks * tokens);
-        for group in groups() {
-            for block in 0..blocks {
-                let numbers = |token| &*input.data.byte_add(token * input.nb[1]).cast::<[f32; BLOCK]>().add(block);
-                activations.extend(group.clone().map(|token| Activations::new(numbers(token))));
-            }
+        let (weights, input, experts) = (&*out.src[0], &*out.src[1], out.src[2].as_ref());
+        let [own, given, made] = [weights, input, out].map(|tensor| tensor.ne.map(|count| count as usize));
+        let column = |at: usize| {
+            let (a, b, c) = (at % made[1], at / made[1] % made[2], at / made[1] / made[2]);
+            let matrix = match experts {
+                Some(ids) => *ids.data.byte_add(a * ids.nb[0] + b * ids.nb[1]).cast::<u32>() as usize * weights.nb[2],
+                None => b / (made[2] / own[2]) * weights.nb[2] + c / (made[3] / own[3]) * weights.nb[3],
+            };
+            assert!(matrix < own[3] * weights.nb[3], "the model has chosen an expert that it lacks");
+            let input = a % given[1] + given[1] * (b + given[2] * c);
+            Column { matrix, input, result: a * out.nb[1] + b * out.nb[2] + c * out.nb[3] }
+        };
+        let mut columns: Vec<_> = (0..made[1..].iter().product()).map(column).collect();
+        columns.sort_by_key(|column| column.matrix);
+        columns
+    }
+}
+
+unsafe fn multiply<L: Level, F: Format>(team: &Team, out: &sys::ggml_tensor) {
+    // SAFETY: every index is within the tensors' shapes, the scratch memory has the size that `kernel` gave, and no two
+    // threads write to one place.
+    unsafe {
+        let (weights, input) = (&*out.src[0], &*out.src[1]);
+        let [width, tokens, sequences, _] = input.ne.map(|count| count as usize);
+        let (blocks, inputs) = (width / BLOCK, input.ne[1..].iter().product::<i64>() as usize);
+        let activations = team.scratch.cast::<Activations>();
+        for at in team.own_part(blocks * inputs) {
+            let (row, block) = (at / blocks, at % blocks);
+            let (a, b, c) = (row % tokens, row / tokens % sequences, row / tokens / sequences);
+            let numbers = input.data.byte_add(a * input.nb[1] + b * input.nb[2] + c * input.nb[3]);
+            let numbers = &*numbers.cast::<[f32; BLOCK]>().add(block);
+            activations.add(block * inputs + row).write(Activations::new(numbers, F::GROUP));
         }
-        team.share(rows.div_ceil(CHUNK), |chunk| {
-            for group in groups() {
-                let two_rows =
-                    [two_rows::<F, 1>, two_rows::<F, 2>, two_rows::<F, 3>, two_rows::<F, 4>][group.len() - 1];
-                let activations = &activations[group.start * blocks..group.end * blocks];
-                for row in (chunk * CHUNK..rows.min((chunk + 1) * CHUNK)).step_by(2) {
-                    let results = out.data.byte_add(group.start * out.nb[1]).cast::<f32>().add(row);
-                    two_rows(
-                        weights.data.byte_add(row * weights.nb[1]).cast(),
-                        weights.nb[1],
-                        activations,
-                        results,
-                        out.nb[1],
-                    );
+        let (columns, rows, panel) = (columns(out), weights.ne[1] as usize, VECTORS * L::LANES);
+        let spans: Vec<_> = columns.chunk_by(|a, b| a.matrix == b.matrix).flat_map(|all| all.chunks(SPAN)).collect();
+        let size = rows.div_ceil((PARTS * team.size as usize).div_ceil(spans.len().max(1))).next_multiple_of(panel);
+        let (chunks, stride) = (rows.div_ceil(size), weights.nb[1]);
+        let mut unpacked: [Weights<L>; VECTORS] =
+            from_fn(|_| Weights { runs: [[L::int(0); 4]; _], scales: Scales::zero() });
+        let mut totals = vec![[L::splat(0.0); VECTORS]; columns.len().min(SPAN)];
+        team.share(spans.len() * chunks, |part| {
+            let (columns, chunk) = (spans[part / chunks], part % chunks);
+            let totals = &mut totals[..columns.len()];
+            for wanted in (chunk * size..rows.min((chunk + 1) * size)).step_by(panel) {
+                // A last panel that would be short starts early.
+                let first = wanted.min(rows - panel);
+                let start = weights.data.byte_add(columns[0].matrix + first * stride).cast::<u8>();
+                totals.fill([L::splat(0.0); VECTORS]);
+                let place = |vector: usize, block: usize, ahead: usize| Place {
+                    first: start.add(vector * L::LANES * stride + block * F::BYTES),
+                    stride,
+                    ahead: start.wrapping_add(ahead),
+                };
+                if let [only] = columns {
+                    for (vector, total) in totals[0].iter_mut().enumerate() {
+                        for block in 0..blocks {
+                            let ahead = L::LANES * ((vector + 1) * stride + block * F::BYTES) + AHEAD;
+                            let token = &*activations.add(block * inputs + only.input);
+                            *total = add_alone::<L, F>(place(vector, block, ahead), token, *total);
+                        }
+                    }
+                } else {
+                    for block in 0..blocks {
+                        for (vector, to) in unpacked.iter_mut().enumerate() {
+                            let ahead = panel * (stride + block * F::BYTES) + vector * L::LANES * F::BYTES;
+                            unpack::<L, F>(place(vector, block, ahead), to);
+                        }
+                        let activations = std::slice::from_raw_parts(activations.add(block * inputs), inputs);
+                        for (columns, totals) in columns.chunks(TOKENS).zip(totals.chunks_mut(TOKENS)) {
+                            let add =
+                                [add::<L, F, 1>, add::<L, F, 2>, add::<L, F, 3>, add::<L, F, 4>][columns.len() - 1];
+                            add(&unpacked, activations, columns, totals);
+                        }
+                    }
+                }
+                for (column, totals) in columns.iter().zip(&*totals) {
+                    let results = out.data.byte_add(column.result).cast::<f32>().add(wanted);
+                    results.copy_from(totals.as_ptr().cast::<f32>().add(wanted - first), panel - (wanted - first));
                 }
             }
         });
     }
 }
 
-/// Asks memory for the weights that lie some way after this block of two rows.
+/// One block in each of a vector's rows.
+#[derive(Clone, Copy)]
+struct Place {
+    first: *const u8,
+    stride: usize,
+    /// As the blocks are read, as many bytes are asked for from here on.
+    ahead: *const u8,
+}
+
+impl Place {
+    #[inline(always)]
+    fn read<L: Level>(self, at: usize) -> [L::Ints; 4] {
+        (0..L::LANES / 4).for_each(|line| fetch(self.ahead.wrapping_add(at * L::LANES + 64 * line).cast()));
+        // SAFETY: a format reads within its block, and `multiply` has one in each of the rows.
+        unsafe { L::columns(self.first.add(at), self.stride) }
+    }
+}
+
+struct Weights<L: Level> {
+    runs: [[L::Ints; 4]; BLOCK / 16],
+    scales: Scales<L>,
+}
+
+#[inline(never)]
+fn unpack<L: Level, F: Format>(place: Place, to: &mut Weights<L>) {
+    F::scales::<L>(
+        #[inline(always)]
+        |at| place.read::<L>(at),
+        &mut to.scales,
+    );
+    F::runs::<L>(
+        #[inline(always)]
+        |at| place.read::<L>(at),
+        #[inline(always)]
+        |at, run| to.runs[at] = run,
+    );
+}
+
+/// The `at`th four bytes of `array`, in every lane.
 #[inline(always)]
-pub fn fetch_ahead<F: Format>(first: *const u8, row_stride: usize, block: usize) {
-    let ahead = first.wrapping_add(2 * (row_stride + block * F::BYTES) + AHEAD);
-    for line in 0..(2 * F::BYTES).div_ceil(64) {
-        super::fetch(ahead.wrapping_add(64 * line).cast());
+fn word<L: Level, T>(array: &[T], at: usize) -> L::Ints {
+    debug_assert!(4 * at < size_of_val(array));
+    // SAFETY: each caller counts within a block.
+    L::int(unsafe { array.as_ptr().cast::<i32>().add(at).read_unaligned() })
+}
+
+/// How many words of a group can be summed before they are scaled.
+fn steps<L: Level, F: Format>() -> usize {
+    (F::GROUP / 4).min(1 << (L::ROOM / ((1 << F::BITS) - 1)).ilog2())
+}
+
+/// `total` with one block's part, of which `sum` has the scaled products.
+#[inline(always)]
+fn with_block<L: Level, F: Format>(
+    total: L::Floats,
+    sum: L::Ints,
+    scales: &Scales<L>,
+    token: &Activations,
+) -> L::Floats {
+    let shift = |at: usize| L::pair_dot(scales.shifts[at], word::<L, _>(&token.sums, at));
+    let shifted = (0..BLOCK / F::GROUP / 2).fold(L::int(0), |sum, at| L::plus(sum, shift(at)));
+    let own = L::fmadd(L::floats(sum), scales.scale, L::mul(L::floats(shifted), scales.offset));
+    L::fmadd(own, L::splat(token.scale), total)
+}
+
+/// The same as `unpack` and `add` for one column, without storing the weights in between.
+#[inline(never)]
+fn add_alone<L: Level, F: Format>(place: Place, token: &Activations, total: L::Floats) -> L::Floats {
+    let scales = &mut Scales::zero();
+    F::scales::<L>(
+        #[inline(always)]
+        |at| place.read::<L>(at),
+        scales,
+    );
+    let (mut sum, steps) = (L::int(0), steps::<L, F>().min(4));
+    F::runs::<L>(
+        #[inline(always)]
+        |at| place.read::<L>(at),
+        #[inline(always)]
+        |at, run| {
+            for part in 0..4 / steps {
+                let dot = |dots, step: usize| L::dot(dots, run[step], word::<L, _>(&token.bytes, 4 * at + step));
+                let dots = (part * steps..(part + 1) * steps).fold(L::int(0), dot);
+                sum = L::plus(sum, L::scaled(dots, scales.factors[16 * at / F::GROUP]));
+            }
+        },
+    );
+    with_block::<L, F>(total, sum, scales, token)
+}
+
+/// Adds one block's part to the totals of `COUNT` columns.
+#[inline(never)]
+fn add<L: Level, F: Format, const COUNT: usize>(
+    weights: &[Weights<L>; VECTORS],
+    activations: &[Activations],
+    columns: &[Column],
+    totals: &mut [[L::Floats; VECTORS]],
+) {
+    let tokens: [_; COUNT] = from_fn(|at| &activations[columns[at].input]);
+    let steps = steps::<L, F>();
+    let mut sums = [[L::int(0); VECTORS]; COUNT];
+    for first in (0..BLOCK / 4).step_by(steps) {
+        let mut dots = [[L::int(0); VECTORS]; COUNT];
+        for at in first..first + steps {
+            for token in 0..COUNT {
+                let bytes = word::<L, _>(&tokens[token].bytes, at);
+                for vector in 0..VECTORS {
+                    dots[token][vector] = L::dot(dots[token][vector], weights[vector].runs.as_flattened()[at], bytes);
+                }
+            }
+        }
+        for token in 0..COUNT {
+            for vector in 0..VECTORS {
+                let scaled = L::scaled(dots[token][vector], weights[vector].scales.factors[4 * first / F::GROUP]);
+                sums[token][vector] = L::plus(sums[token][vector], scaled);
+            }
+        }
+    }
+    for ((token, sums), totals) in tokens.into_iter().zip(sums).zip(totals) {
+        for ((weights, sum), total) in weights.iter().zip(sums).zip(totals) {
+            *total = with_block::<L, F>(*total, sum, &weights.scales, token);
+        }
     }
 }

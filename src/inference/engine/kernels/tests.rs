@@ -1,101 +1,177 @@
-//! Each kernel against ggml's own answer, which is all that a test binary's graphs run.
+//! Each kernel against ggml's own answer, at each instruction level.
 
-use std::ptr::{null, null_mut};
-
-use half::f16;
-
+use super::levels::avx2::Avx2;
+use super::levels::avx512::Avx512;
+use super::trial::{Choose, Graph, QUANTS, Tensor, own, wrong};
 use super::*;
 
-type Tensor = *mut sys::ggml_tensor;
+const LEVELS: [Choose; 2] = [kernel::<Avx2>, kernel::<Avx512>];
+const F32: sys::ggml_type = sys::GGML_TYPE_F32;
 
-struct Graph {
-    context: *mut sys::ggml_context,
-    random: fastrand::Rng,
+fn graph(seed: u64) -> Graph {
+    crate::inference::llama::backend().unwrap();
+    start(&tempfile::tempdir().unwrap().path().join("kernels.json"));
+    Graph::new(seed)
 }
 
-// SAFETY, for this file: every tensor lives in the graph's context, and is read and written within its own size.
-impl Graph {
-    fn new() -> Self {
-        crate::inference::llama::backend().unwrap();
-        let params = sys::ggml_init_params { mem_size: 64 << 20, mem_buffer: null_mut(), no_alloc: false };
-        Self { context: unsafe { sys::ggml_init(params) }, random: fastrand::Rng::with_seed(3) }
+/// Also on three threads through ggml's hook, where the same numbers have to come as on one.
+#[track_caller]
+fn assert_agrees(graph: &Graph, out: Tensor, kind: Kind, seed: u64) {
+    for (level, choose) in LEVELS.into_iter().enumerate() {
+        let error = graph.error(out, choose);
+        assert!(error.is_some_and(|error| error < kind.tolerance()), "{kind}, level {level}, seed {seed}: {error:?}");
     }
-
-    fn tensor(&mut self, kind: sys::ggml_type, [a, b, c]: [i64; 3], reach: f32) -> Tensor {
-        let numbers: Vec<_> =
-            (0..a * b * c).map(|at| reach * (self.random.f32() - 0.4) * (1 + at / 16 % 5) as f32).collect();
-        unsafe {
-            let tensor = sys::ggml_new_tensor_3d(self.context, kind, a, b, c);
-            sys::ggml_quantize_chunk(kind, numbers.as_ptr(), (*tensor).data, 0, b * c, a, null());
-            tensor
-        }
-    }
-
-    /// How far our answer is from ggml's, as a share of its size. `None` if the operation is declined.
-    fn error(&self, out: Tensor) -> Option<f32> {
-        unsafe {
-            let graph = sys::ggml_new_graph(self.context);
-            sys::ggml_build_forward_expand(graph, out);
-            sys::ggml_graph_compute_with_ctx(self.context, graph, 1);
-            let numbers =
-                || std::slice::from_raw_parts((*out).data.cast::<f32>(), sys::ggml_nelements(out) as usize).to_vec();
-            let theirs = numbers();
-            (*out).data.write_bytes(0xff, sys::ggml_nbytes(out));
-            let alone = Team { index: 0, size: 1, _scratch_size: 0, _scratch: null_mut(), pool: null_mut() };
-            let ours = compute(&alone, &*out).then(numbers)?;
-            let apart: f32 = ours.iter().zip(&theirs).map(|(a, b)| (a - b).powi(2)).sum();
-            Some((apart / theirs.iter().map(|x| x * x).sum::<f32>()).sqrt())
-        }
+    if kernel_in_use(unsafe { &*out }).is_some() {
+        assert!(graph.run(out, 3).0 == own(out, kernel::<Widest>).unwrap().0, "{kind}, seed {seed}");
     }
 }
 
-impl Drop for Graph {
-    fn drop(&mut self) {
-        unsafe { sys::ggml_free(self.context) }
+// SAFETY, for this file: every tensor lives in its graph's context, and is read and written within its own size.
+
+#[test]
+fn products_of_any_shape_agree_with_ggml() {
+    for (seed, kind) in (0..40).zip(QUANTS.into_iter().cycle()) {
+        let mut graph = graph(seed);
+        let most = [4, 33, 150][seed as usize % 3];
+        let [blocks, rows, tokens] = [1..4, 32..140, 1..most].map(|range| graph.random.i64(range));
+        let [matrices, sequences] = [[1, 1], [1, 3], [2, 4]][graph.random.usize(..3)];
+        let weights = graph.tensor(kind, [256 * blocks, rows, matrices]);
+        let input = graph.tensor(F32, [256 * blocks, tokens, sequences]);
+        assert_agrees(&graph, unsafe { sys::ggml_mul_mat(graph.context, weights, input) }, Kind::Product(kind), seed);
     }
 }
 
 #[test]
-fn products_agree_with_ggml_for_each_k_quant_and_number_of_tokens() {
-    for kind in
-        [sys::GGML_TYPE_Q2_K, sys::GGML_TYPE_Q3_K, sys::GGML_TYPE_Q4_K, sys::GGML_TYPE_Q5_K, sys::GGML_TYPE_Q6_K]
-    {
-        let mut graph = Graph::new();
-        let weights = graph.tensor(kind, [768, 70, 1], 1.0);
-        for tokens in [1, 2, 3, 4, 5, 7, 13, 32, 33] {
-            let input = graph.tensor(sys::GGML_TYPE_F32, [768, tokens, 1], 3.0);
-            let error = graph.error(unsafe { sys::ggml_mul_mat(graph.context, weights, input) });
-            // Each rounds the activations to bytes, in its own way.
-            assert!(error.map_or(tokens == 33, |error| error < 0.01), "type {kind}, {tokens} tokens: {error:?}");
-        }
-    }
-}
-
-#[test]
-fn attention_agrees_with_ggml_under_any_mask() {
-    for (kind, width, heads, tokens) in [
-        (sys::GGML_TYPE_F16, 64, [4, 4], 1),
-        (sys::GGML_TYPE_F16, 64, [9, 3], 5),
-        (sys::GGML_TYPE_F16, 128, [4, 1], 70),
-        (sys::GGML_TYPE_Q8_0, 96, [6, 2], 3),
-    ] {
-        let mut graph = Graph::new();
-        let queries = graph.tensor(sys::GGML_TYPE_F32, [width, tokens, heads[0]], 1.0);
-        let [keys, values] = [(); 2].map(|()| graph.tensor(kind, [width, 256, heads[1]], 1.0));
-        let mask = graph.tensor(sys::GGML_TYPE_F16, [256, tokens, 1], 1.0);
-        for (at, bias) in unsafe { std::slice::from_raw_parts_mut((*mask).data.cast::<f16>(), 256 * tokens as usize) }
-            .iter_mut()
-            .enumerate()
-        {
-            // Another sequence's cells, the future, and scattered holes.
-            let is_hidden = at % 256 < 40 || at % 256 > 150 + at / 256 || graph.random.u8(..4) == 0;
-            *bias = if is_hidden { f16::NEG_INFINITY } else { f16::ZERO };
-        }
-        let error = |cap| {
-            graph
-                .error(unsafe { sys::ggml_flash_attn_ext(graph.context, queries, keys, values, mask, 0.125, 0.0, cap) })
+fn products_with_experts_agree_with_ggml() {
+    for (seed, kind) in (0..15).zip(QUANTS.into_iter().cycle()) {
+        let mut graph = graph(seed);
+        let [rows, tokens, used] = [32..80, 1..40, 1..4].map(|range| graph.random.i64(range));
+        let weights = graph.tensor(kind, [512, rows, 6]);
+        // On the way up the experts share a token's input, and on the way down each has its own.
+        let input = graph.tensor(F32, [512, if seed % 2 == 0 { 1 } else { used }, tokens]);
+        let out = unsafe {
+            let ids = sys::ggml_new_tensor_2d(graph.context, sys::GGML_TYPE_I32, used, tokens);
+            for token in 0..tokens {
+                let chosen = graph.random.choose_multiple(0..6, used as usize);
+                (*ids).data.cast::<i32>().add((token * used) as usize).copy_from(chosen.as_ptr(), chosen.len());
+            }
+            sys::ggml_mul_mat_id(graph.context, weights, input, ids)
         };
-        assert!(error(0.0).is_some_and(|error| error < 0.02), "type {kind}, {tokens} tokens: {:?}", error(0.0));
-        assert_eq!(error(30.0), None);
+        assert_agrees(&graph, out, Kind::Product(kind), seed);
     }
+}
+
+#[test]
+fn the_largest_weights_times_the_largest_activations_do_not_overflow() {
+    for (kind, sign) in QUANTS.into_iter().flat_map(|kind| [(kind, 1.0), (kind, -1.0)]) {
+        let graph = graph(0);
+        let weights = graph.filled(kind, [256, 32, 1], |_| 1.0);
+        let is_scale = |at: usize| match kind {
+            sys::GGML_TYPE_Q2_K => at >= 80,
+            sys::GGML_TYPE_Q3_K => at >= 108,
+            sys::GGML_TYPE_Q6_K => at >= 208,
+            _ => at < 4,
+        };
+        let out = unsafe {
+            for (at, byte) in
+                std::slice::from_raw_parts_mut((*weights).data.cast(), (*weights).nb[2]).iter_mut().enumerate()
+            {
+                *byte = if is_scale(at % (*weights).nb[1]) { 0x20_u8 } else { 0xff };
+            }
+            sys::ggml_mul_mat(graph.context, weights, graph.filled(F32, [256, 2, 1], |_| sign))
+        };
+        assert_agrees(&graph, out, Kind::Product(kind), 0);
+    }
+}
+
+#[test]
+fn attention_of_any_shape_agrees_with_ggml() {
+    for (seed, kind) in (0..24).zip([sys::GGML_TYPE_F16, sys::GGML_TYPE_Q8_0].into_iter().cycle()) {
+        let mut graph = graph(seed);
+        let most = [3, 12, 90][seed as usize % 3];
+        let [keys, values, shared, sharing, tokens, tiles] =
+            [1..5, 1..5, 1..4, 1..6, 1..most, 1..9].map(|range| graph.random.i64(range));
+        let out = graph.attention(kind, [32 * keys, 32 * values], [shared * sharing, shared], tokens, 32 * tiles);
+        if seed % 4 > 1 {
+            unsafe { sys::ggml_flash_attn_ext_add_sinks(out, graph.tensor(F32, [shared * sharing, 1, 1])) };
+        }
+        assert_agrees(&graph, out, Kind::Attention, seed);
+    }
+}
+
+#[test]
+fn a_token_gets_the_same_numbers_alone_as_in_a_batch() {
+    let mut graph = graph(0);
+    let (product, attention) =
+        (graph.product(sys::GGML_TYPE_Q4_K, 768, 40, 9), graph.attention(sys::GGML_TYPE_F16, [64; 2], [6, 2], 9, 128));
+    for choose in LEVELS {
+        for (out, first) in [(product, 40), (attention, 6 * 64)] {
+            let together = own(out, choose).unwrap().0;
+            let mut alone = unsafe { *out };
+            let mut source = unsafe { *alone.src[usize::from(out == product)] };
+            source.ne[1] = 1;
+            alone.src[usize::from(out == product)] = &raw mut source;
+            alone.ne[if out == product { 1 } else { 2 }] = 1;
+            assert_eq!(own(&raw mut alone, choose).unwrap().0, together[..first]);
+        }
+    }
+}
+
+#[test]
+fn what_no_kernel_covers_is_left_to_ggml() {
+    let mut graph = graph(0);
+    let capped = graph.attention(sys::GGML_TYPE_F16, [64; 2], [2, 2], 1, 64);
+    unsafe { (*capped).op_params[2] = 30_f32.to_bits() as i32 };
+    let others = [(sys::GGML_TYPE_Q4_K, 8), (sys::GGML_TYPE_Q8_0, 64), (sys::GGML_TYPE_MXFP4, 64)];
+    for out in others.map(|(kind, rows)| graph.product(kind, 256, rows, 2)).into_iter().chain([capped]) {
+        assert!(!hestia_kernel_covers(unsafe { &*out }));
+        assert!(graph.run(out, 2).0.iter().all(|x| x.is_finite()));
+    }
+}
+
+#[test]
+fn only_the_weights_that_no_kernel_covers_are_repacked() {
+    let mut graph = graph(0);
+    for (kind, is_repacked) in
+        [(sys::GGML_TYPE_Q4_K, false), (sys::GGML_TYPE_MXFP4, true), (sys::GGML_TYPE_IQ4_NL, true)]
+    {
+        // This is how llama.cpp asks, as it loads a model.
+        let out = graph.product(kind, 256, 64, 2);
+        unsafe {
+            let processor = sys::ggml_backend_dev_by_type(sys::GGML_BACKEND_DEVICE_TYPE_CPU);
+            let buffer = sys::ggml_backend_buft_alloc_buffer((*crate::inference::llama::layouts())[0], 0);
+            (*(*out).src[0]).buffer = buffer;
+            assert_eq!(sys::ggml_backend_dev_supports_op(processor, out), is_repacked, "{kind}");
+            sys::ggml_backend_buffer_free(buffer);
+        }
+    }
+}
+
+#[test]
+fn a_kernel_that_is_wrong_is_found_out_and_no_other() {
+    let _started = graph(0);
+    assert_eq!(LEVELS.map(wrong), [[], []]);
+    let spoiled: Choose = |out| {
+        let kernel = kernel::<Avx2>(out)?;
+        let run: unsafe fn(&Team, &sys::ggml_tensor) = |team, out| unsafe {
+            (super::kernel::<Avx2>(out).unwrap().run)(team, out);
+            *out.data.cast::<f32>().add(32) += 3.0;
+        };
+        Some(if kernel.kind == Kind::Product(sys::GGML_TYPE_Q5_K) { Kernel { run, ..kernel } } else { kernel })
+    };
+    assert_eq!(wrong(spoiled).iter().map(Kind::to_string).collect::<Vec<_>>(), ["q5_K"]);
+}
+
+#[test]
+fn what_was_measured_is_kept_for_this_machine_only() {
+    let (_started, folder) = (graph(0), tempfile::tempdir().unwrap());
+    let file = folder.path().join("cache/kernels.json");
+    let mut found = Slower::kept_in(&file);
+    found.product ^= true;
+    let kept = serde_json::to_string(&found).unwrap();
+    std::fs::write(&file, &kept).unwrap();
+    assert_eq!(Slower::kept_in(&file), found);
+    std::fs::write(&file, kept.replace(" with ", " on another with ")).unwrap();
+    Slower::kept_in(&file);
+    assert!(!std::fs::read_to_string(&file).unwrap().contains("another"));
 }

@@ -156,6 +156,22 @@ fn each_kind_of_cache_takes_requests_at_once() {
 }
 
 #[test]
+fn drafts_on_a_hybrid_save_runs_and_change_no_token() {
+    let bench = Bench::new();
+    let mut launch = testing::launch(&Synthetic::new("lfm2").save(bench.home.path()), bench.home.path());
+    launch.sampling.temperature = Some(0.0);
+    // A random model soon repeats itself in part, so some drafts hold and some miss.
+    let requests = [1, 2, 3, 5].map(|sentences| asking(&filler(sentences), 90));
+    let (fast, slow) = (Engine::start(launch.clone()).unwrap(), slowly(launch));
+    let plain: Vec<_> = requests.iter().map(|request| reply(&slow, request)).collect();
+    let batches = |replies: &[Reply]| replies.iter().map(|reply| reply.usage.batches).sum::<usize>();
+    for drafted in [requests.iter().map(|request| reply(&fast, request)).collect(), together(&fast, &requests)] {
+        assert!(drafted.iter().zip(&plain).all(|(a, b)| a.message == b.message), "{drafted:?} {plain:?}");
+        assert!(batches(&drafted) < batches(&plain), "{drafted:?}");
+    }
+}
+
+#[test]
 fn a_model_that_loads_behind_says_at_its_first_use_that_it_did_not() {
     let bench = Bench::new();
     let engine = Engine::start_behind(Launch { path: bench.home.path().join("gone.gguf"), ..bench.launch() }).unwrap();

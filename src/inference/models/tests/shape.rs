@@ -46,9 +46,10 @@ fn a_hybrid_has_a_state_for_each_sequence_and_a_cache_only_where_it_attends() {
             "full_attention_interval": 4, "ssm.conv_kernel": 4, "ssm.inner_size": 4096, "ssm.state_size": 128, "ssm.group_count": 16,
         }),
     );
+    // Four sequences, each with four states to go back to, and the side jobs' one.
     let state = 24 * 4 * (3 * 8192 + 4096 * 128);
-    assert_eq!((qwen.kv_bytes_per_token, qwen.recurrent_bytes, qwen.checkpoint_bytes), (32_768, 5 * state, 6 * state));
-    assert_eq!(qwen.kv_bytes, 32_768 * u64::from(qwen.context + crate::base::config::SIDE_CONTEXT) + 11 * state);
+    assert_eq!((qwen.kv_bytes_per_token, qwen.recurrent_bytes, qwen.checkpoint_bytes), (32_768, 21 * state, 6 * state));
+    assert_eq!(qwen.kv_bytes, 32_768 * u64::from(qwen.context + crate::base::config::SIDE_CONTEXT) + 27 * state);
     let nemotron = described(
         "nemotron_h",
         json!({
@@ -56,7 +57,7 @@ fn a_hybrid_has_a_state_for_each_sequence_and_a_cache_only_where_it_attends() {
             "attention.head_count_kv": [0, 0, 2], "feed_forward_length": [0, 64, 0], "ssm.inner_size": 128, "ssm.state_size": 16,
         }),
     );
-    assert_eq!((nemotron.kv_bytes_per_token, nemotron.recurrent_bytes), (256, 5 * 4 * 128 * 16));
+    assert_eq!((nemotron.kv_bytes_per_token, nemotron.recurrent_bytes), (256, 21 * 4 * 128 * 16));
 }
 
 #[test]

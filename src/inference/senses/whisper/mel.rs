@@ -4,8 +4,13 @@ use std::f32::consts::TAU;
 
 use anyhow::Result;
 use candle_core::{Device, Tensor};
-use candle_transformers::models::whisper::{HOP_LENGTH, N_FFT, N_FRAMES, SAMPLE_RATE};
 
+use super::{RATE, WINDOW};
+
+/// The samples of one frame, and those from one frame to the next.
+const N_FFT: usize = 400;
+const HOP_LENGTH: usize = 160;
+const N_FRAMES: usize = WINDOW / HOP_LENGTH;
 const BINS: usize = N_FFT / 2 + 1;
 
 /// Slaney's scale: linear up to 1 kHz, which is 15 mel, and logarithmic above.
@@ -27,10 +32,10 @@ impl Mel {
             let (sine, cosine) = angle(sample * (column % BINS)).sin_cos();
             (0.5 - 0.5 * angle(sample).cos()) * if column < BINS { cosine } else { sine }
         };
-        let top = 15.0 + 27.0 * (SAMPLE_RATE as f32 / 2000.0).log(6.4);
+        let top = 15.0 + 27.0 * (RATE as f32 / 2000.0).log(6.4);
         let filter = |at: usize| {
             let [low, peak, high] = [0, 1, 2].map(|more| hertz(top * (at % bands + more) as f32 / (bands + 1) as f32));
-            let own = (at / bands % BINS * SAMPLE_RATE) as f32 / N_FFT as f32;
+            let own = (at / bands % BINS * RATE) as f32 / N_FFT as f32;
             ((own - low) / (peak - low)).min((high - own) / (high - peak)).max(0.0) * 2.0 / (high - low)
         };
         Ok(Self {

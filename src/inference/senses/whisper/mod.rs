@@ -9,7 +9,6 @@ use std::io::{Read, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use candle_transformers::models::whisper as usual;
 use serde::Deserialize;
 use tokenizers::Tokenizer;
 
@@ -19,7 +18,13 @@ use network::{Heard, Network};
 
 pub use transcript::{Segment, Transcript, clock};
 
-pub const RATE: usize = usual::SAMPLE_RATE;
+pub const RATE: usize = 16_000;
+/// The samples that are heard at once.
+const WINDOW: usize = 30 * RATE;
+/// OpenAI's limits, past which a text repeats itself, is doubtful, or is of no speech.
+const COMPRESSION_RATIO_THRESHOLD: f64 = 2.4;
+const LOGPROB_THRESHOLD: f64 = -1.0;
+const NO_SPEECH_THRESHOLD: f64 = 0.6;
 /// The samples from one timestamp to the next.
 const TICK: usize = RATE / 50;
 /// Sound that is nowhere louder than this is not listened to. It is 54 dB under the most.
@@ -80,7 +85,7 @@ fn is_steady(samples: &[f32]) -> bool {
 fn repeats(text: &str) -> Result<bool> {
     let mut packer = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::default());
     packer.write_all(text.as_bytes())?;
-    Ok(text.len() as f64 > usual::COMPRESSION_RATIO_THRESHOLD * packer.finish()?.len() as f64)
+    Ok(text.len() as f64 > COMPRESSION_RATIO_THRESHOLD * packer.finish()?.len() as f64)
 }
 
 impl Whisper {
@@ -174,10 +179,10 @@ impl Whisper {
         let mut best: Option<Attempt> = None;
         for temperature in TEMPERATURES {
             let own = self.attempt(&mut heard, &prompt, temperature, &how.cancel)?;
-            let is_doubtful = own.repeats || f64::from(own.likelihood) < usual::LOGPROB_THRESHOLD;
+            let is_doubtful = own.repeats || f64::from(own.likelihood) < LOGPROB_THRESHOLD;
             // What it makes up over noise is a word or two, of which it may be fairly sure.
             let is_slight = own.tokens.iter().filter(|token| self.tick(**token).is_none()).count() <= 3;
-            if f64::from(no_speech) > usual::NO_SPEECH_THRESHOLD && (is_doubtful || is_slight) {
+            if f64::from(no_speech) > NO_SPEECH_THRESHOLD && (is_doubtful || is_slight) {
                 return Ok(None);
             }
             best = best.filter(|best| (!best.repeats, best.likelihood) > (!own.repeats, own.likelihood)).or(Some(own));
@@ -198,7 +203,7 @@ impl Whisper {
         loop {
             ensure!(!how.cancel.is_set(), "Stopped.");
             let mut bytes = Vec::new();
-            samples.by_ref().take(2 * (usual::N_SAMPLES - held.len()) as u64).read_to_end(&mut bytes)?;
+            samples.by_ref().take(2 * (WINDOW - held.len()) as u64).read_to_end(&mut bytes)?;
             held.extend(bytes.as_chunks().0.iter().map(|pair| f32::from(i16::from_le_bytes(*pair)) / 32768.0));
             sink(Event::Progress {
                 label: "Seconds transcribed",
@@ -218,7 +223,7 @@ impl Whisper {
                     tokens.chunk_by(|a, b| self.tick(*a).is_none() || self.tick(*b).is_none()).collect();
                 // What the window's end has cut short is heard again, from its start.
                 let is_open = |part: &&[u32]| part.len() == 1 || self.tick(part[part.len() - 1]).is_none();
-                let is_last = held.len() < usual::N_SAMPLES;
+                let is_last = held.len() < WINDOW;
                 let ending =
                     parts.iter().rev().nth(1).and_then(|part| self.tick(*part.last()?)).map(|tick| tick * TICK);
                 let again = ending.filter(|at| (RATE..held.len()).contains(at) && parts.last().is_some_and(is_open));

@@ -8,7 +8,6 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use candle_core::safetensors::MmapedSafetensors;
 use candle_core::{DType, Device, Tensor};
-use candle_transformers::models::whisper::Config;
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 use rayon::prelude::*;
@@ -42,6 +41,20 @@ struct Block<W> {
 }
 
 type Halves = Vec<f16>;
+
+/// `config.json`.
+#[derive(serde::Deserialize)]
+pub struct Config {
+    pub num_mel_bins: usize,
+    pub max_target_positions: usize,
+    max_source_positions: usize,
+    d_model: usize,
+    vocab_size: usize,
+    encoder_layers: usize,
+    encoder_attention_heads: usize,
+    decoder_layers: usize,
+    decoder_attention_heads: usize,
+}
 
 pub struct Network {
     pub config: Config,
