@@ -101,8 +101,8 @@ class Ollama:
             "prompt_tokens": reply["prompt_eval_count"],
             "cached_tokens": 0,
             "prefill_s": reply["prompt_eval_duration"] / 1e9,
-            "generated_tokens": reply["eval_count"],
-            "decode_s": reply["eval_duration"] / 1e9,
+            "generated_tokens": reply.get("eval_count", 0),
+            "decode_s": reply.get("eval_duration", 0) / 1e9,
         }
 
     def runners(self) -> list[int]:

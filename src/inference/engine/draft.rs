@@ -29,14 +29,14 @@ impl Doubt {
     }
 }
 
-/// What came after the last tokens when they were seen before. A match is taken to go on for as long as it has lasted.
+/// What came after the last tokens when they were seen before. The longer a match has lasted, the more is drafted, though a token that misses is work lost.
 pub fn look_up(tokens: &[LlamaToken], doubt: Doubt) -> &[LlamaToken] {
     let matched = |end: usize| {
         tokens[..end].iter().rev().zip(tokens.iter().rev()).take(LONGEST_MATCH).take_while(|(a, b)| a == b).count()
     };
     match (1..tokens.len()).map(|end| (matched(end), end)).max() {
         Some((length, end)) if length >= SHORTEST_MATCH + doubt.0 => {
-            &tokens[end..tokens.len().min(end + length - doubt.0)]
+            &tokens[end..tokens.len().min(end + (length - doubt.0).min(4 + length / 4))]
         }
         _ => &[],
     }

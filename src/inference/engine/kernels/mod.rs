@@ -6,6 +6,7 @@
 mod attention;
 mod blocks;
 mod levels;
+mod one_token;
 mod product;
 #[cfg(test)]
 mod tests;

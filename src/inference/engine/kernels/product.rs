@@ -9,7 +9,7 @@ use llama_cpp_sys_2 as sys;
 
 use super::blocks::{Activations, BLOCK, Format, Q2, Q3, Q4, Q5, Q6, Scales};
 use super::levels::Level;
-use super::{Kernel, Kind, Team, fetch};
+use super::{Kernel, Kind, Team, fetch, one_token};
 
 /// A panel is this many vectors of rows.
 const VECTORS: usize = 2;
@@ -97,8 +97,16 @@ unsafe fn multiply<L: Level, F: Format>(team: &Team, out: &sys::ggml_tensor) {
         let mut totals = vec![[L::splat(0.0); VECTORS]; columns.len().min(SPAN)];
         team.share(spans.len() * chunks, |part| {
             let (columns, chunk) = (spans[part / chunks], part % chunks);
-            let totals = &mut totals[..columns.len()];
-            for wanted in (chunk * size..rows.min((chunk + 1) * size)).step_by(panel) {
+            let (totals, own) = (&mut totals[..columns.len()], chunk * size..rows.min((chunk + 1) * size));
+            if let ([only], true) = (columns, one_token::covers::<F>()) {
+                for row in own {
+                    let token = (0..blocks).map(|block| &*activations.add(block * inputs + only.input));
+                    let total = one_token::times::<F>(weights.data.byte_add(only.matrix + row * stride).cast(), token);
+                    out.data.byte_add(only.result).cast::<f32>().add(row).write(total);
+                }
+                return;
+            }
+            for wanted in own.step_by(panel) {
                 // A last panel that would be short starts early.
                 let first = wanted.min(rows - panel);
                 let start = weights.data.byte_add(columns[0].matrix + first * stride).cast::<u8>();

@@ -102,18 +102,15 @@ fn attention_of_any_shape_agrees_with_ggml() {
 #[test]
 fn a_token_gets_the_same_numbers_alone_as_in_a_batch() {
     let mut graph = graph(0);
-    let (product, attention) =
-        (graph.product(sys::GGML_TYPE_Q4_K, 768, 40, 9), graph.attention(sys::GGML_TYPE_F16, [64; 2], [6, 2], 9, 128));
-    for choose in LEVELS {
-        for (out, first) in [(product, 40), (attention, 6 * 64)] {
-            let together = own(out, choose).unwrap().0;
-            let mut alone = unsafe { *out };
-            let mut source = unsafe { *alone.src[usize::from(out == product)] };
-            source.ne[1] = 1;
-            alone.src[usize::from(out == product)] = &raw mut source;
-            alone.ne[if out == product { 1 } else { 2 }] = 1;
-            assert_eq!(own(&raw mut alone, choose).unwrap().0, together[..first]);
-        }
+    let mut all = QUANTS.map(|kind| (graph.product(kind, 768, 40, 9), 40)).to_vec();
+    all.push((graph.attention(sys::GGML_TYPE_F16, [64; 2], [6, 2], 9, 128), 6 * 64));
+    for (choose, (out, first)) in LEVELS.into_iter().flat_map(|choose| all.iter().map(move |one| (choose, *one))) {
+        let (together, mut alone) = (own(out, choose).unwrap().0, unsafe { *out });
+        let (input, tokens) = if alone.op == sys::GGML_OP_MUL_MAT { (1, 1) } else { (0, 2) };
+        let mut source = unsafe { *alone.src[input] };
+        (source.ne[1], alone.ne[tokens]) = (1, 1);
+        alone.src[input] = &raw mut source;
+        assert_eq!(own(&raw mut alone, choose).unwrap().0, together[..first]);
     }
 }
 
