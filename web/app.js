@@ -1,6 +1,7 @@
 // What the pages' buttons, forms and keys do. An element says so in its data- attributes.
-import { attach, attached, clearAttached } from "./composer.js";
-import { follow, load, part, refresh, send, toast } from "./live.js";
+import { attach, attached, clearAttached, keepDraft, restoreDraft } from "./composer.js";
+import { follow, labelled, load, markWords, part, refresh, send, toast } from "./live.js";
+import { announce, askToNotify } from "./news.js";
 import { openPalette } from "./palette.js";
 import { dictate, speak } from "./speech.js";
 
@@ -15,7 +16,9 @@ const words = document.body.dataset;
 async function post(address, body) {
   const answer = await send(address, body);
   toast(answer.error?.message ?? answer.notice);
-  if (answer.go && location.pathname !== "/") location.assign(answer.go);
+  if (answer.draft) restoreDraft(answer.draft);
+  if (answer.press) document.querySelector(/** @type {"a"} */ (`#${answer.press} > *`))?.click();
+  if (answer.go && (location.pathname !== "/" || !/^\/(\?|$)/.test(answer.go))) location.assign(answer.go);
   else if (answer.go && answer.go !== `/${location.search}`) {
     history.replaceState(null, "", answer.go);
     follow();
@@ -27,12 +30,15 @@ async function post(address, body) {
 /** @type {Set<HTMLElement>} */
 const waiting = new Set();
 
-/** @param {HTMLElement} element A button or a form */
-async function act(element) {
+/**
+ * @param {HTMLElement} element A button or a form
+ * @param {HTMLElement | null} [submitter]
+ */
+async function act(element, submitter) {
   const { do: action, values, question, preview } = element.dataset;
   if (waiting.has(element)) return;
   const form = element instanceof HTMLFormElement ? element : undefined;
-  const given = Object.fromEntries([...new URLSearchParams(values), ...new FormData(form)]);
+  const given = Object.fromEntries([...new URLSearchParams(values), ...new FormData(form, submitter)]);
   waiting.add(element);
   if (element.id === "composer") given.files = await attached();
   // A preview says what would change, and its values tie the action to that.
@@ -41,8 +47,15 @@ async function act(element) {
   const isAgreed = !shown.error && (!question || confirm(`${question}\n\n${shown.notice ?? ""}`.trim()));
   const isDone = isAgreed && (await post(`/do/${action}`, JSON.stringify({ ...given, ...shown.values })));
   waiting.delete(element);
+  // What has been typed meanwhile stays.
+  const typed = form?.id === "composer" ? String(new FormData(form).get("text")) : "";
   if (isDone) form?.reset();
-  if (isDone && element.id === "composer") clearAttached();
+  if (isDone && element.id === "composer") {
+    clearAttached();
+    const sent = String(given.text);
+    Object.assign(part("text"), { value: typed.startsWith(sent) ? typed.slice(sent.length) : typed });
+    keepDraft();
+  }
   if (isDone && action?.startsWith("chat/")) {
     part("scroll").scrollTop = part("scroll").scrollHeight;
     part("text").focus();
@@ -70,6 +83,7 @@ function prefer(name, value) {
 /** @type {Record<string, () => void>} */
 const commands = {
   palette: openPalette,
+  notify: askToNotify,
   dictate: () => void dictate(),
   theme() {
     const own = document.documentElement.dataset;
@@ -95,12 +109,16 @@ document.addEventListener("click", (event) => {
   const target = event.target instanceof Element ? event.target.closest("button, a") : null;
   if (!(target instanceof HTMLElement)) return;
   const data = target.dataset;
-  if (data.do) void act(target);
+  // By the second click of a double one, another button may be under the pointer.
+  if (event.detail > 1 && target instanceof HTMLButtonElement) event.preventDefault();
+  else if (data.do) void act(target);
   else if (data.command) commands[data.command]?.();
   else if (data.speak) void speak(target);
   else if (data.reveal) {
     part(data.reveal).hidden = false;
-    part(data.reveal).querySelector("textarea")?.focus();
+    part(data.reveal)
+      .querySelector(/** @type {"input"} */ ("textarea, input"))
+      ?.focus();
   } else if ("copy" in data) {
     void navigator.clipboard.writeText(target.nextElementSibling?.textContent ?? "").then(() => toast(words.copied));
   } else if ("suggest" in data) {
@@ -114,11 +132,14 @@ document.addEventListener("click", (event) => {
 document.addEventListener("submit", (event) => {
   if (!(event.target instanceof HTMLFormElement && event.target.dataset.do)) return;
   event.preventDefault();
-  void act(event.target);
+  void act(event.target, event.submitter);
 });
 
 document.addEventListener("reset", ({ target }) => {
-  if (target instanceof HTMLFormElement && target.id.startsWith("edit-")) target.hidden = true;
+  if (target instanceof HTMLFormElement && target.id.startsWith("edit-")) {
+    target.hidden = true;
+    part("main").focus({ preventScroll: true });
+  }
 });
 
 document.addEventListener("change", ({ target }) => {
@@ -159,5 +180,9 @@ document.addEventListener("paste", (event) => {
 });
 
 document.addEventListener("visibilitychange", follow);
+window.addEventListener("pagehide", keepDraft);
+restoreDraft();
+announce(labelled(document));
+markWords();
 if (!location.hash) document.getElementById("scroll")?.scrollTo(0, 1e9);
 follow();

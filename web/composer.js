@@ -1,4 +1,4 @@
-// The files that wait to go with the next message.
+// The next message: its text, which outlasts the page, and the files that wait to go with it.
 import { part, refresh, send, toast } from "./live.js";
 
 /** @type {Map<Element, import("./live.js").Attached>} */
@@ -38,4 +38,14 @@ export const attached = () => uploading.then(() => JSON.stringify([...waiting.va
 export function clearAttached() {
   waiting.clear();
   part("attached").replaceChildren();
+}
+
+const box = () => /** @type {HTMLTextAreaElement | null} */ (document.getElementById("text"));
+
+export const keepDraft = () => sessionStorage.setItem("draft", box()?.value ?? sessionStorage.getItem("draft") ?? "");
+
+/** @param {string} [unsent] What is to go before it */
+export function restoreDraft(unsent) {
+  const text = [unsent, unsent ? box()?.value : sessionStorage.getItem("draft")].filter(Boolean).join("\n");
+  Object.assign(box() ?? {}, { value: text });
 }

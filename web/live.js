@@ -1,7 +1,10 @@
 // Keeping the page up to date. The server renders it, and only what differs is changed here.
+import { announce } from "./news.js";
 
 /** The server beats every five seconds. */
 const SILENCE = 15_000;
+/** How often a hidden page looks for news. */
+const GLANCE = 20_000;
 /** Attributes that the user has set, and the server knows nothing of. */
 const OWN = ["open", "hidden", "data-state"];
 
@@ -12,8 +15,20 @@ export function part(id) {
   return found;
 }
 
+/**
+ * Gives each cell its column's heading, which a narrow screen shows beside it.
+ * @param {Document} page
+ */
+export function labelled(page) {
+  for (const cell of page.querySelectorAll("td")) {
+    const heading = cell.closest("table")?.tHead?.rows[0]?.cells[cell.cellIndex];
+    if (heading && !heading.children.length && !cell.closest(".prose")) cell.dataset.label = heading.textContent;
+  }
+  return page;
+}
+
 /** @param {string} html */
-const parse = (html) => new DOMParser().parseFromString(html, "text/html");
+const parse = (html) => labelled(new DOMParser().parseFromString(html, "text/html"));
 
 const pass = () => localStorage.getItem("pass") ?? "none";
 
@@ -29,7 +44,7 @@ export const load = async (address) => parse(await (await request(address)).text
 /**
  * @typedef {{ name: string, key: string, thumbnail: string | null }} Attached
  * @typedef {{ go?: string, notice?: string, values?: Record<string, string>, error?: { message?: string },
- *   attached?: Attached, text?: string, sound?: string }} Answer
+ *   attached?: Attached, draft?: string, press?: string, text?: string, sound?: string }} Answer
  */
 
 let fading = 0;
@@ -101,8 +116,26 @@ function show(page, id) {
     document.getElementById("scroll"),
   ];
   const isAtEnd = scroll && scroll.scrollHeight - scroll.scrollTop - scroll.clientHeight < 60;
+  const focused = document.activeElement;
   if (old && fresh) patch(old, fresh);
+  if (!focused?.isConnected) (document.getElementById("text") ?? part("main")).focus({ preventScroll: true });
   if (isAtEnd) scroll.scrollTop = scroll.scrollHeight;
+}
+
+/** Marks the words of a search in the message that it has opened. */
+export function markWords() {
+  const query = new URL(location.href).searchParams;
+  const message = document.getElementById(`m${query.get("at")}`);
+  if (!message) return;
+  const [walker, marked] = [document.createTreeWalker(message, NodeFilter.SHOW_TEXT), new Highlight()];
+  for (let node = walker.nextNode(); node; node = walker.nextNode()) {
+    for (const word of query.get("q")?.toLowerCase().match(/\S+/g) ?? []) {
+      const startOffset = node.nodeValue?.toLowerCase().indexOf(word) ?? -1;
+      const ends = { startContainer: node, endContainer: node, startOffset, endOffset: startOffset + word.length };
+      if (startOffset >= 0) marked.add(new StaticRange(ends));
+    }
+  }
+  CSS.highlights.set("found", marked);
 }
 
 let isLoading = false;
@@ -117,7 +150,11 @@ export async function refresh() {
     const page = await load(address).catch(() => null);
     isLoading = false;
     if (page && !page.getElementById("app")) location.reload();
-    else if (page && address === location.href) show(page, "app");
+    else if (page && address === location.href) {
+      show(page, "app");
+      announce(page);
+      markWords();
+    }
   }
 }
 
@@ -129,7 +166,10 @@ let watchdog = 0;
 export function follow() {
   events?.close();
   clearTimeout(watchdog);
-  if (document.hidden) return;
+  if (document.hidden) {
+    watchdog = window.setTimeout(() => void refresh().then(follow), GLANCE);
+    return;
+  }
   /** @param {boolean} isLost */
   const stand = (isLost) => {
     document.body.classList.toggle("lost", isLost);
@@ -141,7 +181,7 @@ export function follow() {
   );
   source.addEventListener("change", () => {
     stand(false);
-    if (!("still" in part("app").dataset)) void refresh();
+    void refresh();
   });
   source.addEventListener("turn", (event) => show(parse(JSON.parse(event.data)), "turn"));
   source.addEventListener("error", () => {

@@ -16,7 +16,7 @@ use crate::base::secrets::Mask;
 use crate::base::store::Store;
 use crate::inference::cloud::Provider;
 use crate::inference::engine::Engine;
-use crate::inference::fallback::{Fallback, Loader, Meter};
+use crate::inference::fallback::{Fallback, LOADING, Loader, Meter, Shared};
 use crate::inference::model_host::wire::Attached;
 use crate::inference::models::Machine;
 use crate::knowledge::library::Library;
@@ -35,6 +35,11 @@ impl App {
     pub fn workspace(&self) -> Result<Workspace> {
         let folder = self.folder.clone().map_or_else(std::env::current_dir, Ok);
         Workspace::new(&folder.context("The current folder is gone. Change to another")?, &self.paths.home)
+    }
+
+    /// Has the work go on in a session's own folder, if that is still there.
+    pub fn go_to(&mut self, folder: &str) {
+        self.folder = Some(folder.into()).filter(|folder: &std::path::PathBuf| folder.is_dir()).or(self.folder.take());
     }
 
     /// The running server's model, unless another is `named`.
@@ -63,6 +68,11 @@ impl App {
             (self.config.model, self.lent) = (Some(name).filter(|name| !name.is_empty()), router.loaded());
         }
         Ok(())
+    }
+
+    /// Another, whose agents have a model that is loaded already.
+    pub fn sharing(&self, model: Option<Shared>) -> Result<Self> {
+        Ok(Self { lent: model, processes: self.processes.clone(), reminds: self.reminds, ..self.sibling()? })
     }
 
     /// A model with no agent around it.
@@ -96,7 +106,8 @@ impl App {
         // With a fallback, it has to be known now whether the model loads.
         let behind = self.loads_behind && self.config.fallback.providers.is_empty();
         let start = if behind { Engine::start_behind } else { Engine::start };
-        match self.choose(name, sink).and_then(|(name, launch)| Ok((name, start(launch)?))) {
+        let chosen = self.choose(name, sink).inspect(|_| sink(Event::Progress { label: LOADING, done: 0, total: 1 }));
+        match chosen.and_then(|(name, launch)| Ok((name, start(launch)?))) {
             Ok((name, engine)) => return Ok((name, Fallback::local(Arc::new(engine)))),
             Err(error) if self.config.fallback.providers.is_empty() => return Err(error),
             Err(error) => router.load_error = Some(error).into(),
@@ -145,7 +156,12 @@ impl App {
             cx: Arc::new(ToolContext {
                 web: config.web.clone(),
                 skills: Some(skills.clone()),
-                post: DeliveryTargets { is_served: self.is_server || self.line().hello().is_some(), ..self.post() },
+                processes: self.processes.clone(),
+                post: DeliveryTargets {
+                    reminds: self.reminds,
+                    is_served: self.is_server || self.line().hello().is_some(),
+                    ..self.post()
+                },
                 ..ToolContext::new(workspace, memory, library, self.paths.results(), result_bytes)
             }),
             prompts,
@@ -173,7 +189,11 @@ impl App {
     }
 
     pub fn post(&self) -> DeliveryTargets {
-        DeliveryTargets { platforms: self.config.gateway.clone(), here: self.seat.clone(), is_served: false }
+        DeliveryTargets {
+            platforms: self.config.gateway.clone(),
+            here: self.seat.clone(),
+            ..DeliveryTargets::default()
+        }
     }
 
     fn connect(&self, router: &mut Fallback) {

@@ -7,7 +7,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::App;
 use crate::agent::schedule::Destination;
-use crate::agent::turn::{Ask, Stop};
+use crate::agent::turn::{Agent, Ask, Stop, Turn};
 use crate::base::config::{ApprovalMode, private_file, private_folder};
 use crate::base::protocol::{Cancel, Channel, Citation, Consent, Event, Proposal, Sink};
 use crate::base::store::{Delivery, Outgoing, Run, RunStatus, Schedule, Store, Task};
@@ -30,6 +30,20 @@ impl Channel for Unattended<'_> {
     fn approve(&mut self, _: &Proposal) -> Option<Consent> {
         None
     }
+}
+
+/// How a job's turn has gone, and what it has to show.
+fn outcome(agent: &Agent, turn: &Turn, cancel: &Cancel) -> (RunStatus, String) {
+    if let Some(error) = &turn.error {
+        return (if cancel.is_set() { RunStatus::Interrupted } else { RunStatus::Failed }, format!("{error:#}"));
+    }
+    let status = match turn.stop {
+        Stop::Done if agent.has_done(turn, cancel) => RunStatus::Ok,
+        Stop::Held => RunStatus::Held,
+        _ => RunStatus::Failed,
+    };
+    let lines: Vec<_> = [turn.answer.clone()].into_iter().chain(turn.citations.iter().map(Citation::line)).collect();
+    (status, lines.join("\n"))
 }
 
 impl App {
@@ -93,19 +107,35 @@ impl App {
             &mut Unattended(sink),
             |_, _, _| {},
         );
-        let failed = turn.has_failures.then_some(RunStatus::Failed);
-        let status = match turn.stop {
-            Stop::Done => failed.unwrap_or(RunStatus::Ok),
-            Stop::Held => RunStatus::Held,
-            Stop::Budget | Stop::Error => RunStatus::Failed,
-        };
-        let lines: Vec<_> = [turn.answer].into_iter().chain(turn.citations.iter().map(Citation::line)).collect();
-        turn.error.map_or(Ok((status, lines.join("\n"))), Err)
+        Ok(outcome(&agent, &turn, cancel))
+    }
+
+    /// Delivers what has come of a run that was waiting for an approval in a session, if one was.
+    pub fn settle_held_run(&self, store: &Store, session: &str, (status, output): (RunStatus, String)) -> Result<()> {
+        let Some(run) = store.held_run(session)? else { return Ok(()) };
+        self.deliver(store, &store.schedule(&run.job)?, Run { status, output: self.mask().sure(&output), ..run })
+    }
+
+    /// The same, after a turn that has gone on from an action that the user allowed.
+    pub fn settle_allowed(&self, agent: &Agent, session: &str, ask: &Ask, turn: &Turn) -> Result<()> {
+        let is_released = ask.allowed.as_ref().is_some_and(|held| agent.store.held_action(&held.id).is_err());
+        if !is_released || agent.store.held_run(session)?.is_none() {
+            return Ok(());
+        }
+        self.settle_held_run(&agent.store, session, outcome(agent, turn, &ask.cancel))
+    }
+
+    /// Delivers the reminders that are due, unless a server is there to. Says whether there were any.
+    pub fn remind(&self, store: &Store) -> Result<bool> {
+        let mut due = store.due(Timestamp::now())?;
+        due.retain(|job| matches!(job.task, Task::Reminder { .. }) && self.line().hello().is_none());
+        due.iter().try_for_each(|job| self.reopen()?.run_job(job, true, &Cancel::default(), &mut drop).map(drop))?;
+        Ok(!due.is_empty())
     }
 
     /// Hands a run's result to where its job says, again if need be. Whatever has gone wrong is told to the owner.
     pub fn deliver(&self, store: &Store, job: &Schedule, mut run: Run) -> Result<()> {
-        let (name, is_ok) = (format!("Job {} ({})", job.id, job.title()), run.status == RunStatus::Ok);
+        let (name, is_ok) = (format!("Job “{}” ({})", job.title(), job.id), run.status == RunStatus::Ok);
         let due = run.due.as_ref().and_then(|due| due.parse().ok()).filter(|_| run.late);
         let late = due
             .map(|due| format!("(Late: this was due on {}.)\n", job.local(due, "%a %-d %b, %H:%M")))
@@ -126,7 +156,8 @@ impl App {
         let delivery = place.and_then(|place| match place {
             Destination::Inbox if job.task == Task::Upkeep && is_ok => Ok(Delivery::None),
             Destination::Inbox => {
-                notices.push((job.user.as_str(), if is_ok { format!("{name}\n{text}") } else { text.clone() }));
+                let needs_name = is_ok && !matches!(job.task, Task::Reminder { .. });
+                notices.push((job.user.as_str(), if needs_name { format!("{name}\n{text}") } else { text.clone() }));
                 Ok(Delivery::Sent)
             }
             Destination::File(path) => {

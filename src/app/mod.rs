@@ -1,6 +1,7 @@
 //! Wires one profile together.
 
 mod agent;
+mod branches;
 mod conversation;
 mod host;
 mod jobs;
@@ -61,6 +62,10 @@ pub struct App {
     /// The model that it shares with others in this process.
     lent: Option<Shared>,
     is_server: bool,
+    /// Whether it delivers reminders while no server does.
+    pub reminds: bool,
+    /// The background commands of its agents.
+    pub processes: tools::Processes,
     /// The chat that a conversation is in.
     seat: Option<Seat>,
 }
@@ -90,6 +95,8 @@ impl App {
             servers: Vec::new(),
             lent: None,
             is_server: false,
+            reminds: false,
+            processes: Default::default(),
             seat: None,
         })
     }
@@ -269,6 +276,7 @@ impl App {
         for message in &session.messages {
             tools::forget_saved(&self.paths.results(), &format!("{} {}", message.for_model(), message.files.join(" ")));
         }
+        self.processes.drop_where(|process| process.session == session.id);
         self.line().rest();
         let images = session.messages.iter().flat_map(|message| &message.images).map(Senses::session_of);
         images.chain([session.id.clone()]).try_for_each(|id| engine::forget_session(&self.paths.snapshots(), &id))?;

@@ -7,8 +7,8 @@ use serde_json::json;
 
 use super::App;
 use crate::base::config::real_path;
-use crate::base::protocol::{Effect, Message, Risk, Role, Sink};
-use crate::base::store::{Audited, Held};
+use crate::base::protocol::{Effect, Message, Risk, Role, Shown, Sink};
+use crate::base::store::{Audited, Held, RunStatus};
 use crate::safety::policy::{Gate, Settings, Survey};
 use crate::safety::sandbox;
 use crate::safety::undo::{Checkpoints, Undo, Undone};
@@ -33,6 +33,15 @@ impl App {
         }
     }
 
+    /// What a conversation has changed in files, as they now are.
+    pub fn changes(&self, session: &str) -> Result<Vec<Shown>> {
+        let (gate, workspace, mask) = (Gate::default(), self.workspace()?, self.mask());
+        gate.configure(self.gate_settings(workspace.root())?);
+        gate.begin_turn(false)?;
+        let changes = self.checkpoints(workspace.root()).changes_in(session, &|path| gate.guards(path));
+        Ok(changes.into_iter().map(|shown| shown.masked(&mask)).collect())
+    }
+
     /// A gate for the current folder, and what it makes of a command. Nothing is run or stored.
     pub fn survey(&self, command: &str) -> Result<(Gate, Survey)> {
         let (gate, workspace) = (Gate::default(), self.workspace()?);
@@ -47,17 +56,18 @@ impl App {
         let held = store.held_action(id)?;
         store.release(id)?;
         store.break_habits()?;
-        let action = self.mask().sure(&crate::agent::turn::describe(&held.call));
+        let action = self.mask().sure(&held.call.summary());
         let (session, reason) = (held.session.clone(), held.details.join("; "));
         store.audit(Audited {
             session,
-            action,
+            action: action.clone(),
             risk: held.risk,
             reason,
             verdict: "block".into(),
             decided_by: "user".into(),
             ..Audited::default()
         })?;
+        self.settle_held_run(&store, &held.session, (RunStatus::Failed, format!("You have denied {action}.")))?;
         Ok(held)
     }
 

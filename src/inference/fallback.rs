@@ -6,9 +6,11 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::base::protocol::{
-    Event, Image, Model, PromptTooLong, Question, Reply, Request, Sink, Spending, Tuning, Usage,
+    Event, Image, Model, PromptTooLong, Question, Reply, Request, Sink, Spending, Tuning, Usage, WORKING,
 };
 use crate::inference::cloud::{self, Provider};
+
+pub const LOADING: &str = "Loading the model";
 
 /// A model that several agents can use at once.
 pub type Shared = Arc<dyn Model + Send + Sync>;
@@ -105,6 +107,13 @@ impl Fallback {
         if let Some(name) = named.or(self.named.as_deref()) {
             return self.check(name).and_then(|()| self.switch(name, "", sink));
         }
+        let doing = |label| Event::Progress { label, done: 0, total: 1 };
+        if let Some(model) = self.loaded().filter(|model| !model.is_loaded()) {
+            sink(doing(LOADING));
+            // It says what has gone wrong when it is next asked for something.
+            model.count("");
+            sink(doing(WORKING));
+        }
         let Some(load) = self.loader.as_ref().filter(|_| !self.has_local()) else { return Ok(()) };
         match self.load_error.take().map_or_else(|| load(sink), Err) {
             Ok(model) => self.local.replace(Some(model)),
@@ -133,6 +142,7 @@ impl Fallback {
             format!("{who} failed: {}. ", format!("{error:#}").trim_end_matches('.'))
         };
         let mut why = sentence(&failed.map_or("The local model".into(), |name| format!("@{name}")), &error);
+        tracing::warn!("{}", why.trim_end());
         let tried = failed
             .map_or(0, |name| self.fallback.iter().rposition(|listed| listed == name).map_or(usize::MAX, |at| at + 1));
         for name in self.fallback.iter().skip(tried) {

@@ -40,7 +40,7 @@ function inPage(name, { settings, model, noisy }, body) {
     await page.goto(link);
     const say = async (text, ...script) => {
       hestia.script.push(...script);
-      await page.locator("#send").waitFor();
+      await page.locator("#stop").waitFor({ state: "detached" });
       await page.getByRole("textbox", { name: "Write to Hestia" }).fill(text);
       await page.keyboard.press("Enter");
     };

@@ -16,6 +16,8 @@ pub struct DeliveryTargets {
     pub here: Option<Seat>,
     /// Whether a server is running, without which no job does.
     pub is_served: bool,
+    /// Whether reminders are delivered all the same, as they are in an open chat.
+    pub reminds: bool,
 }
 
 pub struct Person {

@@ -79,7 +79,20 @@ impl Schedule {
 
     pub fn next_in_words(&self) -> String {
         let idle = if self.paused { "paused" } else { "done" };
-        self.next.map_or(idle.into(), |next| format!("{} ({})", self.local(next, "%a %-d %b %Y, %H:%M"), self.tz))
+        let said = |next| match format!("{} ({})", self.local(next, "%a %-d %b %Y, %H:%M"), self.tz) {
+            time if next < Timestamp::now() - jiff::SignedDuration::from_secs(5) => format!("overdue since {time}"),
+            time => time,
+        };
+        self.next.map_or(idle.into(), said)
+    }
+
+    /// When it runs, for somebody who does not read cron.
+    pub fn rule_in_words(&self) -> String {
+        match when::zone(Some(&self.tz)).and_then(|zone| When::stored(&self.schedule, &zone)) {
+            Ok(When::Cron(cron)) => cron.describe(),
+            Ok(When::Once(time)) => self.local(time, "%F %R"),
+            _ => self.schedule.clone(),
+        }
     }
 
     pub fn title(&self) -> String {
@@ -98,10 +111,14 @@ impl Schedule {
             if repeats { ("First", format!(", and then by “{}”", self.schedule)) } else { ("Once", String::new()) };
         let place = match &self.from {
             Some(seat) if self.deliver == format!("{}:{}", seat.platform, seat.chat) => "this chat",
-            _ if self.deliver == "inbox" => "`hestia inbox`",
+            _ if self.deliver == "inbox" => "your inbox",
             _ => &self.deliver,
         };
-        let advice = if is_served { "" } else { "\nJobs run only while `hestia serve` does, and it is not running." };
+        let advice = match self.task {
+            _ if is_served => "",
+            Task::Reminder { .. } => "\nReminders come only while `hestia serve` or a chat runs, and neither does.",
+            _ => "\nJobs run only while `hestia serve` does, and it is not running.",
+        };
         format!(
             "Scheduled as job {}: {}\n{first} on {}{rule}. The result goes to {place}.{advice}",
             self.id,

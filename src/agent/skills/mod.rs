@@ -31,6 +31,7 @@ pub use route::{Stats, gist};
 pub use run::{FailedStep, run};
 pub use schema::{BadInput, complete as complete_input, describe as describe_inputs, read as typed_value, typed_input};
 pub use template::shown;
+pub use versions::Files;
 
 const GUIDE: &str = "SKILL.md";
 const STEPS: &str = "skill.yaml";
@@ -84,6 +85,12 @@ pub struct Broken {
     pub path: PathBuf,
     /// With the file and the line.
     pub error: String,
+}
+
+impl Broken {
+    pub fn name(&self) -> String {
+        name_by_place(&self.path).to_string()
+    }
 }
 
 /// The skills as they were when they were read.

@@ -39,7 +39,7 @@ impl Stats {
     pub fn of(uses: &[Use]) -> Self {
         let runs: Vec<_> = uses.iter().filter(|one| one.version > 0).collect();
         let mean = |values: Vec<f32>| (!values.is_empty()).then(|| values.iter().sum::<f32>() / values.len() as f32);
-        let own = || runs.iter().take_while(|one| one.version == runs[0].version);
+        let own = || runs.iter().take_while(|one| one.version == runs[0].version && !one.is_outdated);
         Self {
             calls: runs.len(),
             error_rate: mean(own().take(20).map(|one| f32::from(one.error.is_some())).collect()).unwrap_or(0.0),

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::file::texts;
-use super::{CASES, GUIDE, SHIPPED, STEPS, Skill, SkillSet, Skills, main_files, name_by_place, stem};
+use super::{CASES, GUIDE, SHIPPED, STEPS, Skill, SkillSet, Skills, main_files, stem};
 use crate::base::config::{private_file, private_folder, replace};
 use crate::base::os::{self, Resolved};
 use crate::base::store::{SkillState, Version, VersionStatus};
@@ -222,6 +222,10 @@ impl Skills {
         self.store.set_skill_state(&skill.name, SkillState::Active)
     }
 
+    pub fn files_of(&self, name: &str, number: u32) -> Result<Files> {
+        folder_files(&self.kept(name, number))
+    }
+
     /// The main file of a version.
     pub fn text_of(&self, name: &str, number: u32) -> Result<String> {
         let main = [STEPS, GUIDE].map(|main| self.kept(name, number).join(main)).into_iter().find(|path| path.exists());
@@ -234,7 +238,7 @@ impl Skills {
     /// Brings back a version, or the one before this, as a new one. Gives the number of the one that came back.
     pub fn roll_back(&self, shelf: &SkillSet, name: &str, number: Option<u32>) -> Result<u32> {
         // A file that an edit has broken is what most needs to go back.
-        let broken = shelf.broken.iter().find(|one| name_by_place(&one.path) == name && shelf.get(name).is_none());
+        let broken = shelf.broken.iter().find(|one| one.name() == name && shelf.get(name).is_none());
         let last = self.store.versions(name)?.into_iter().rfind(|version| version.status == VersionStatus::Applied);
         let skill = &match broken.zip(last) {
             Some((broken, last)) => {

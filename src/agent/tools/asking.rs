@@ -67,9 +67,10 @@ pub struct UseSkill {
 }
 
 macro_rules! carried_out_by_the_agent {
-    ($($tool:ty => $name:literal),*) => {$(
+    ($($tool:ty => $name:literal $(stores $stores:literal)?),*) => {$(
         impl Arguments for $tool {
             const NAME: &str = $name;
+            $(const STORES: bool = $stores;)?
 
             fn plan(self, cx: &Arc<ToolContext>) -> Result<Action> {
                 reading(cx, |_| Ok(String::new()))
@@ -79,5 +80,5 @@ macro_rules! carried_out_by_the_agent {
 }
 
 carried_out_by_the_agent!(
-    Clarify => "clarify", Delegate => "delegate_task", UseSkill => "skill", SaveSkill => "save_skill", FindTools => "find_tools"
+    Clarify => "clarify", Delegate => "delegate_task", UseSkill => "skill", SaveSkill => "save_skill" stores true, FindTools => "find_tools"
 );

@@ -208,6 +208,15 @@ impl ToolContext {
     }
 }
 
+/// A result as it was before it was shortened, while that is kept in `folder`.
+pub fn whole_result(folder: &Path, result: &str) -> String {
+    let id = result.rsplit_once("\n[Cut from ").and_then(|(_, note)| note.split_once(SAVED)?.1.get(..ID_LENGTH));
+    let saved = id
+        .filter(|id| id.chars().all(char::is_alphanumeric))
+        .and_then(|id| std::fs::read_to_string(folder.join(id)).ok());
+    saved.unwrap_or_else(|| result.to_owned())
+}
+
 /// Deletes the saved texts that `text` refers to.
 pub fn forget_saved(folder: &Path, text: &str) {
     for id in text.split(SAVED).skip(1).filter_map(|rest| rest.get(..ID_LENGTH)) {

@@ -53,6 +53,7 @@ fn single(items: Vec<String>, part: &str) -> Result<String> {
 
 impl Arguments for Note {
     const NAME: &str = "memory";
+    const STORES: bool = true;
 
     fn plan(self, cx: &Arc<ToolContext>) -> Result<Action> {
         let (cx, filled) = (cx.clone(), |text: Option<String>| text.filter(|text| !text.trim().is_empty()));

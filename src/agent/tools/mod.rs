@@ -38,11 +38,13 @@ use crate::base::protocol::{Action, Effect, Tool, ToolSpec};
 use crate::knowledge::memory::MEMORY_TOOLS;
 
 pub use asking::{Clarify, Delegate, FindTools, SaveSkill, UseSkill};
-pub use context::{ToolContext, forget_saved};
+pub use context::{ToolContext, forget_saved, whole_result};
+pub use processes::Processes;
 
 trait Arguments: DeserializeOwned + JsonSchema + Send + 'static {
     const NAME: &str;
     const READ_ONLY: bool = false;
+    const STORES: bool = false;
 
     fn plan(self, cx: &Arc<ToolContext>) -> Result<Action>;
 }
@@ -62,6 +64,10 @@ impl<A: Arguments> Tool for Typed<A> {
 
     fn read_only(&self) -> bool {
         A::READ_ONLY
+    }
+
+    fn stores(&self) -> bool {
+        A::STORES
     }
 
     fn plan(&self, arguments: &Value) -> Result<Action> {

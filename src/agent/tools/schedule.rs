@@ -76,7 +76,10 @@ impl Arguments for Plan {
                 let job = schedule::plan(&when, None, task, jiff::Timestamp::now())?;
                 let mut effects = vec![Effect::Schedule { when, task: text }];
                 effects.extend((!own).then(|| Effect::Send { to: deliver.clone(), text: "Its results".into(), own }));
-                let (workspace, is_served) = (cx.workspace.root().display().to_string(), cx.post.is_served);
+                let (workspace, is_served) = (
+                    cx.workspace.root().display().to_string(),
+                    cx.post.is_served || cx.post.reminds && matches!(job.task, Task::Reminder { .. }),
+                );
                 let job = Schedule { deliver, workspace, from: cx.post.here.clone(), ..job };
                 Ok(Action { effects, run: Box::new(move |_| Ok(schedule::add(&store, job)?.confirmation(is_served))) })
             }

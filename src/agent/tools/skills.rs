@@ -57,6 +57,7 @@ pub struct WriteSkill {
 
 impl Arguments for WriteSkill {
     const NAME: &str = "write_skill";
+    const STORES: bool = true;
 
     fn plan(self, cx: &Arc<ToolContext>) -> Result<Action> {
         let (skills, Self { name, description, instructions }) = (skills(cx)?.clone(), self);
@@ -87,6 +88,7 @@ pub struct PatchSkill {
 
 impl Arguments for PatchSkill {
     const NAME: &str = "patch_skill";
+    const STORES: bool = true;
 
     fn plan(self, cx: &Arc<ToolContext>) -> Result<Action> {
         let skills = skills(cx)?.clone();

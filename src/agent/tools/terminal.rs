@@ -22,7 +22,7 @@ pub struct Terminal {
     command: String,
     /// "high" asks the user first
     risk: Option<Risk>,
-    /// Leave it out, unless for a server that never ends
+    /// Leave it out, unless for a server or a run of minutes
     #[serde(default)]
     background: bool,
 }
@@ -34,16 +34,6 @@ pub struct Python {
     code: String,
     /// For its stdin. JSON is parsed into `input`
     input: Option<String>,
-}
-
-pub(super) fn cause(ending: &Ending, permit: &Permit) -> String {
-    match ending {
-        Ending::Exited(Some(code)) => format!("exit status {code}"),
-        Ending::Exited(None) => "ended by a signal".to_owned(),
-        Ending::TimedOut => format!("stopped after {} s (tools.timeout_seconds)", permit.time.as_secs()),
-        Ending::TooMuchOutput => "stopped for printing too much".to_owned(),
-        Ending::Cancelled => "stopped by the user".to_owned(),
-    }
 }
 
 fn execute(command: &str, cx: &ToolContext, permit: &Permit, input: Stdio) -> Result<String> {
@@ -62,7 +52,7 @@ fn report(ending: Ending, printed: &Printed, root: &Path, permit: &Permit) -> Re
         (ending, output) => {
             bail!(
                 "{}\n{}",
-                cause(&ending, permit),
+                ending.cause(permit),
                 output.replace(&format!("{}{}", root.display(), std::path::MAIN_SEPARATOR), "")
             )
         }
@@ -92,7 +82,7 @@ impl Arguments for Python {
             // Windows PowerShell would take the quotation marks out of an argument.
             let (program, printed) = (os::program(&[os::PYTHON.into(), "-c".into(), code]), Printed::default());
             let root = cx.workspace.root();
-            report(sandbox::run_with(program, root, permit, input.into(), &printed)?, &printed, root, permit)
+            report(sandbox::run_with(program, root, permit, input, &printed)?, &printed, root, permit)
         };
         Ok(Action { effects, run: Box::new(run) })
     }
@@ -106,7 +96,7 @@ impl Arguments for Terminal {
         let mut effects = vec![Effect::Run(command.clone(), self.risk.unwrap_or_default())];
         effects.extend(self.background.then_some(Effect::Linger));
         let run = move |permit: &Permit| match self.background {
-            true => cx.processes.start(cx.gate.settings().terminal, command, cx.workspace.root(), permit),
+            true => cx.processes.start(&cx, command, permit),
             false => execute(&command, &cx, permit, Stdio::null()),
         };
         Ok(Action { effects, run: Box::new(run) })

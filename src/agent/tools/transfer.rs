@@ -9,7 +9,6 @@ use base64::prelude::*;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::terminal::cause;
 use super::{Arguments, ToolContext};
 use crate::base::config;
 use crate::base::os::quote;
@@ -40,7 +39,7 @@ fn host(cx: &ToolContext) -> Result<String> {
 fn run(script: &str, cx: &ToolContext, permit: &Permit, input: Stdio) -> Result<String> {
     let printed = Printed::keeping(MOST_BYTES as usize);
     let ending = sandbox::run_on(&cx.gate.settings().terminal, script, cx.workspace.root(), permit, input, &printed)?;
-    ensure!(ending == Ending::Exited(Some(0)), "{}: {}", cause(&ending, permit), one_line(&printed.text(), 300));
+    ensure!(ending == Ending::Exited(Some(0)), "{}: {}", ending.cause(permit), one_line(&printed.text(), 300));
     Ok(printed.text())
 }
 

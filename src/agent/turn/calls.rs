@@ -8,11 +8,14 @@ use super::checks::{Changes, Review};
 use super::gate::{Failure, MAX_PARALLEL, Origin};
 use super::{Ask, Executor, Turn, remote};
 use crate::agent::tools::{Clarify, FindTools, SaveSkill};
-use crate::base::protocol::{Channel, Event, Message, Model, Outcome, Step, Tool, ToolCall};
+use crate::base::protocol::{Channel, Event, Image, Message, Model, Outcome, Step, Tool, ToolCall};
 use crate::base::store::Session;
 
 /// What sets a check's remark off from the result before it.
 pub const REMARK: &str = "\n[Check] ";
+
+/// Of one call.
+const MAX_PICTURES: usize = 4;
 
 /// The turn in hand, as a call sees it.
 pub(super) struct Scope<'a> {
@@ -53,15 +56,19 @@ impl<'a> Executor<'a> {
             if let (Ok(text), "save_skill") = (&mut results[0], &*group[0].name) {
                 *text = self.agent.learner().wish(session, SaveSkill::deserialize(&group[0].arguments)?, &mut scope)?;
             }
-            turn.changed.extend(changes.into_iter().flat_map(|changes| changes.since(&self.agent.cx)));
+            let changed: Vec<_> = changes.into_iter().flat_map(|changes| changes.since(&self.agent.cx)).collect();
+            let mut pictures = self.pictures(group, &changed, ask);
+            turn.changed.extend(changed);
             for (call, result) in group.iter().zip(results) {
                 let step = self.step(call, result, ask, turn);
                 let remarks = Review { agent: self.agent, session, ask, turn }.of_call(&step)?;
                 let text = remarks.iter().fold(step.result.clone(), |text, (_, remark)| text + REMARK + remark);
                 turn.helps.extend(remarks.iter().map(|(name, _)| name));
-                self.agent.store.append(session, Message::result(call, step.outcome, text))?;
+                let message = Message { pictures: pictures.clone(), ..Message::result(call, step.outcome, text) };
+                self.agent.store.append(session, message)?;
                 turn.steps.push(step.clone());
                 channel.show(Event::CallEnded(step));
+                pictures.drain(..).for_each(|picture| channel.show(Event::Picture(picture)));
             }
         }
         // Not every protocol takes an image in a result.
@@ -72,6 +79,21 @@ impl<'a> Executor<'a> {
             self.agent.store.append(session, Message { images, ..Message::own(text) })?;
         }
         Ok(())
+    }
+
+    /// The images among the files that a program has written.
+    fn pictures(self, calls: &[ToolCall], changed: &[(String, bool)], ask: &Ask) -> Vec<Image> {
+        let cx = &self.agent.cx;
+        let is_made = |name: &str| {
+            calls.iter().all(|call| call.arguments["to"].is_null()) && cx.is_image(name) && !cx.is_guarded(name)
+        };
+        let read = |name: &String| crate::knowledge::extract::image(&cx.locate(name).ok()?, name, &ask.cancel).ok();
+        changed
+            .iter()
+            .filter(|(name, is_broken)| !is_broken && is_made(name))
+            .take(MAX_PICTURES)
+            .filter_map(|(name, _)| read(name))
+            .collect()
     }
 
     /// Records a call, and gives it as the model is to see it.

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::calls::Scope;
 use super::gate::Failure;
-use super::{Agent, AgentRole, Ask, Executor, Stop, Turn, describe};
+use super::{Agent, AgentRole, Ask, Executor, Stop, Turn};
 use crate::agent::tools::Delegate;
 use crate::base::config;
 use crate::base::protocol::{Channel, Consent, Effect, Event, Message, Offer, Outcome, Proposal, Request, Risk, Usage};
@@ -34,6 +34,7 @@ const WITHHELD: [&str; 11] = [
 /// What a sub-agent sends to the thread that has the user.
 enum Relayed {
     Notice(String),
+    Changed(crate::base::protocol::Shown),
     Question(Vec<Effect>, Risk, [Vec<String>; 2], Sender<Option<Consent>>),
 }
 
@@ -43,9 +44,10 @@ impl Channel for Relay {
     fn show(&mut self, event: Event) {
         let line = match event {
             Event::CallEnded(step) => {
-                format!("{} ({})", describe(&step.call), json!(step.outcome).as_str().unwrap_or_default())
+                format!("{} ({})", step.call.summary(), json!(step.outcome).as_str().unwrap_or_default())
             }
             Event::Notice(text) => text,
+            Event::Changed(shown) => return drop(self.1.send(Relayed::Changed(shown))),
             _ => return,
         };
         drop(self.1.send(Relayed::Notice(format!("Sub-agent {}: {line}", self.0))));
@@ -153,6 +155,7 @@ impl<'a> Executor<'a> {
                 vec![sender; AT_ONCE].into_iter().map(|sender| threads.spawn(|| work(sender))).collect();
             for message in relayed {
                 match message {
+                    Relayed::Changed(shown) => scope.channel.show(Event::Changed(shown)),
                     Relayed::Notice(text) => scope.channel.show(Event::Notice(text)),
                     Relayed::Question(effects, risk, [details, rules], answer) => {
                         answer

@@ -14,16 +14,6 @@ pub fn is_looping(steps: &[Step]) -> bool {
     })
 }
 
-/// What a call works on: its path or its command.
-pub fn subject(call: &ToolCall) -> Option<&str> {
-    ["path", "from", "command", "url", "goal", "name"].iter().find_map(|key| call.arguments[key].as_str())
-}
-
-/// A call in a few words.
-pub fn describe(call: &ToolCall) -> String {
-    format!("{} {}", call.name, one_line(subject(call).unwrap_or(""), 80)).trim_end().to_owned()
-}
-
 /// The actions that failed and were not tried again on the same thing.
 pub fn failures<'a>(steps: &'a [Step], tools: &'a [Box<dyn Tool>]) -> impl Iterator<Item = &'a Step> {
     let acts = |step: &Step| !tools.iter().any(|tool| tool.spec().name == step.call.name && tool.read_only());
@@ -34,7 +24,7 @@ pub fn failures<'a>(steps: &'a [Step], tools: &'a [Box<dyn Tool>]) -> impl Itera
         };
         steps[index + 1..]
             .iter()
-            .any(|later| acts(later) && (subject(&later.call) == subject(own) || has_its_goal(&later.call)))
+            .any(|later| acts(later) && (later.call.subject() == own.subject() || has_its_goal(&later.call)))
     };
     let failed = move |(index, step): &(usize, &Step)| {
         matches!(step.outcome, Outcome::Error | Outcome::Blocked) && acts(step) && !retried(*index)

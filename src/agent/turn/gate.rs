@@ -4,7 +4,6 @@ use anyhow::{Context, Result};
 use serde_json::json;
 
 use super::calls::Scope;
-use super::failures::subject;
 use super::losses::Ran;
 use super::{AgentRole, Executor, Turn, last_request};
 use crate::base::net::authority;
@@ -12,8 +11,8 @@ use crate::base::protocol::{Action, Channel, Effect, Event, Outcome, Permit, Ris
 use crate::base::store::{Audited, Session};
 use crate::base::text::one_line;
 use crate::base::text::tokens;
-use crate::safety::policy::{Case, Decision, Survey, Verdict};
-use crate::safety::undo::Checkpoint;
+use crate::safety::policy::{Case, Decision, PLANNING, Survey, Verdict};
+use crate::safety::undo::{Checkpoint, Recorded};
 
 pub(super) const MAX_PARALLEL: usize = 8;
 /// After this many consents in a row to one kind of action, a rule for it is proposed.
@@ -73,7 +72,7 @@ impl<'a> Executor<'a> {
                     .collect(),
                 notes: session.notes.clone(),
                 seen,
-                tainted: has_read || self.agent.cx.workspace.root().join("AGENTS.md").exists(),
+                tainted: has_read || super::preamble::instructions_file(self.agent).is_some(),
                 ..Origin::default()
             },
         }
@@ -103,7 +102,7 @@ impl<'a> Executor<'a> {
             let note = recorded.as_ref().err().map(|error| format!("\n[Its checkpoint was not finished: {error:#}]"));
             let shown =
                 |text: String| if sees_secrets { text } else { mask.sure(&text) } + note.as_deref().unwrap_or("");
-            let ran = survey.zip(recorded.ok().flatten()).map(|(survey, recorded)| Ran { effects, survey, recorded });
+            let ran = Some((effects, survey, recorded.ok().flatten()));
             (result.map(shown).map_err(|error| (Outcome::Error, shown(format!("{error:#}")))), ran)
         };
         let done: Vec<_> = std::thread::scope(|scope| {
@@ -111,9 +110,23 @@ impl<'a> Executor<'a> {
             let broken = |_| (Err((Outcome::Error, "the tool broke down".into())), None);
             threads.into_iter().map(|thread| thread.join().unwrap_or_else(broken)).collect()
         });
-        let settle = |(call, (result, ran)): (&ToolCall, (_, Option<Ran>))| match ran {
-            Some(ran) => Ok(self.judge_losses(call, &ran, tools, scope)?.unwrap_or(result)),
-            None => Ok(result),
+        let settle = |(call, (mut result, ran)): (&ToolCall, (Result<String, Failure>, _))| {
+            let Some((effects, survey, recorded)) = ran else { return Ok(result) };
+            let recorded: Option<Recorded> = recorded;
+            let (agent, mut changes) = (self.agent, Vec::new());
+            if let Some(recorded) = recorded {
+                changes = agent.checkpoints.changes_by(&recorded, &|path| agent.cx.gate.guards(path));
+                let ran = Option::map(survey, |survey| Ran { effects, survey, recorded });
+                if let Some(other) = ran.map(|ran| self.judge_losses(call, &ran, tools, scope)).transpose()?.flatten() {
+                    return Ok(other);
+                }
+            }
+            changes.into_iter().for_each(|shown| scope.channel.show(Event::Changed(shown.masked(&agent.mask))));
+            let said = match &mut result {
+                Ok(text) => (true, text),
+                Err((_, text)) => (false, text),
+            };
+            agent.after_tool(&scope.origin.session, call, said, &scope.ask.cancel).map(|()| result)
         };
         calls.iter().zip(done).map(settle).collect()
     }
@@ -155,6 +168,14 @@ impl<'a> Executor<'a> {
             let names: Vec<_> = tools.iter().map(|tool| tool.spec().name.as_str()).collect();
             format!("there is no tool {}; there are {}", call.name, one_line(&names.join(", "), 1000))
         });
+        if tool.as_ref().is_ok_and(|tool| tool.stores()) && self.agent.cx.gate.is_planning() {
+            return refusal(Outcome::Blocked, "forbidden", PLANNING);
+        }
+        if let Some(cause) =
+            tool.is_ok().then(|| self.agent.before_tool(&origin.session, call, &ask.cancel)).transpose()?.flatten()
+        {
+            return refusal(Outcome::Blocked, "hooked", &cause);
+        }
         let action = tool.and_then(|tool| tool.plan(&call.arguments));
         if self.agent.learns() {
             turn.recording.names(&self.agent.cx, call);
@@ -245,7 +266,7 @@ impl<'a> Executor<'a> {
         let shown = |text: &str| one_line(&self.agent.mask.sure(text), 2000);
         self.agent.records().audit(Audited {
             session: session.to_owned(),
-            action: shown(&format!("{} {}", call.name, subject(call).unwrap_or_default())),
+            action: shown(&format!("{} {}", call.name, call.subject().unwrap_or_default())),
             risk: survey.risk(),
             reason: shown(&survey.reason()),
             verdict: json!(decision.verdict).as_str().unwrap_or_default().to_owned(),

@@ -3,7 +3,6 @@
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use super::failures::describe;
 use super::skill_steps::SkillRun;
 use super::{Ask, Ending, Executor, Turn, remote};
 use crate::base::protocol::{Channel, Message, Role, Tool, ToolCall};
@@ -27,10 +26,10 @@ impl<'a> Executor<'a> {
         let waiting = if self.agent.is_own() { turn.waiting.take() } else { turn.waiting.clone() };
         let Some((call, risk, details)) = waiting else { return Ok(None) };
         if !self.agent.is_own() {
-            return Ok(Some(json!({ "call": describe(&call), "details": details })));
+            return Ok(Some(json!({ "call": call.summary(), "details": details })));
         }
         let (id, settings) = (random_id(6), self.agent.cx.gate.settings());
-        let told = json!({ "call": describe(&call), "details": details, "id": id });
+        let told = json!({ "call": call.summary(), "details": details, "id": id });
         self.agent.store.hold(&Held {
             id: id.clone(),
             time: stamp(jiff::Timestamp::now()),

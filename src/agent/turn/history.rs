@@ -17,9 +17,9 @@ const SUMMARY_TOKENS: usize = 450;
 /// The most of a conversation that is read for a summary when it is not in the cache.
 const DIGEST_TOKENS: usize = 1200;
 
-/// The index of the user's latest message.
+/// The index of the message that opens the latest turn.
 pub fn last_request(messages: &[Message]) -> Option<usize> {
-    messages.iter().rposition(Message::is_request)
+    messages.iter().rposition(Message::opens_turn)
 }
 
 impl<'a> History<'a> {
@@ -193,7 +193,7 @@ impl<'a> History<'a> {
                 Ok(Reply { message: Message::new(Role::Assistant, ""), finish: Finish::Cancelled, ..Reply::default() })
             }
             // A message that can never fit must not block the turns after it.
-            Err(error) if error.is::<PromptTooLong>() && session.messages.last().is_some_and(Message::is_request) => {
+            Err(error) if error.is::<PromptTooLong>() && session.messages.last().is_some_and(Message::opens_turn) => {
                 self.agent.store.truncate(session, session.messages.len() - 1).and(Err(error))
             }
             reply => reply,

@@ -9,6 +9,7 @@ mod failures;
 mod gate;
 mod held;
 mod history;
+mod hooking;
 mod losses;
 mod memory_work;
 mod opening;
@@ -23,6 +24,7 @@ mod retry;
 mod role;
 mod run;
 mod skill_steps;
+mod steering;
 #[cfg(test)]
 mod tests;
 mod variants;
@@ -32,16 +34,18 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::agent::mcp::{Remote, Servers};
 use crate::agent::skills::{Skill, Skills};
 use crate::agent::tools::{SaveSkill, ToolContext};
-use crate::base::config;
 use crate::base::prompt::Prompts;
-use crate::base::protocol::{Cancel, Citation, Image, Message, Risk, Role, Spending, Step, Tool, ToolCall, Usage};
+use crate::base::protocol::{
+    Cancel, Citation, Image, Message, Outcome, Pending, Risk, Role, Spending, Step, Tool, ToolCall, Usage,
+};
 use crate::base::secrets::Mask;
 use crate::base::store::{Held, Store};
+use crate::base::{config, text};
 use crate::inference::fallback::{Fallback, Loader};
 use crate::inference::side_query::SideQuery;
 use crate::knowledge::memory::Sweeper;
@@ -50,7 +54,6 @@ use parts::{Executor, History, Learner, MemoryWork, Researcher};
 use recording::Recording;
 use skill_steps::SkillRun;
 
-pub use failures::describe;
 pub use gate::{HABIT, Origin};
 pub use held::needs_model;
 pub use history::last_request;
@@ -113,6 +116,14 @@ pub struct Ask {
     pub following: Option<Box<Skill>>,
     /// Whether the session's last request is to be answered again. `text` is then unused.
     pub retries: bool,
+    /// What the user types while it is answered.
+    pub pending: Pending,
+    /// Whether it is in plan mode, if not as the session's last request was.
+    pub plans: Option<bool>,
+    /// Whether the user is at this machine, where `!command` runs as in their shell.
+    pub is_at_hand: bool,
+    /// Whether no message begins the turn, but the end of a background command.
+    pub wakes: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -243,7 +254,22 @@ impl Agent {
         )
     }
 
+    /// Whether a turn that has ended on an answer has done what it was for.
+    pub fn has_done(&self, turn: &Turn, cancel: &Cancel) -> bool {
+        const SURE: f32 = 0.6;
+        let has_only_failed = !turn.steps.is_empty() && turn.steps.iter().all(|step| step.outcome != Outcome::Ok);
+        let gives_up = || {
+            let (values, kinds) =
+                (json!({ "answer": text::one_line(&turn.answer, 400) }), ["missing", "fault", "promise", "result"]);
+            self.side_query(cancel).weigh("admits.j2", values, &kinds, &mut drop).is_ok_and(|shares| shares[0] > SURE)
+        };
+        let can_judge = self.model.has_local()
+            && !crate::base::protocol::Model::guided(self.model.as_ref())
+            && turn.skill.is_none();
+        !(turn.has_failures || turn.is_partial || has_only_failed || can_judge && gives_up())
+    }
+
     fn learns(&self) -> bool {
-        self.is_own() && self.skills.settings.learn && self.cx.memory.settings.enabled
+        self.is_own() && !self.cx.gate.is_planning() && self.skills.settings.learn && self.cx.memory.settings.enabled
     }
 }

@@ -5,20 +5,34 @@ use serde_json::{Value, json};
 
 use super::calls::Scope;
 use super::skill_steps::SkillRun;
-use super::{Agent, AgentRole, Ask, Ending, Executor, Stop, Turn, briefing, needs_model};
+use super::{Agent, AgentRole, Ask, Ending, Executor, Stop, Turn, briefing, last_request, needs_model};
 use crate::agent::skills::{self, Skill};
 use crate::base::protocol::{Channel, Event, Message, Model, Outcome, PromptTooLong, Role, parameters};
 use crate::base::store::Session;
 
 impl Agent {
-    /// A request that opens with `/name` names a skill.
-    pub(super) fn understood(&self, ask: &Ask) -> Ask {
-        let (first, rest) = ask.text.split_once(char::is_whitespace).unwrap_or((&ask.text, ""));
+    /// `/plan` and `/accept` begin and end plan mode, and any other `/name` may name a skill.
+    pub(super) fn understood(&self, session: &Session, ask: &Ask) -> Result<Ask> {
         let is_open = self.is_own() && ask.skill.is_none() && ask.allowed.is_none();
-        match first.strip_prefix('/').filter(|name| is_open && self.skills.has(name)) {
-            Some(name) => Ask { skill: Some(name.to_owned()), text: rest.trim().to_owned(), ..ask.clone() },
-            None => ask.clone(),
-        }
+        let plans = Some(ask.allowed.is_none() && ask.plans.unwrap_or(session.is_planning()));
+        let (first, rest) = ask.text.split_once(char::is_whitespace).unwrap_or((&ask.text, ""));
+        let (rest, ask) = (rest.trim().to_owned(), Ask { plans, ..ask.clone() });
+        Ok(match first.strip_prefix('/').filter(|_| is_open) {
+            _ if ask.wakes => Ask {
+                text: last_request(&session.messages)
+                    .map(|at| session.messages[at].content.clone())
+                    .unwrap_or_default(),
+                ..ask
+            },
+            Some("plan") if rest.is_empty() => bail!("Say what to plan, after /plan"),
+            Some("plan") => Ask { plans: Some(true), text: rest, ..ask },
+            Some("accept") if !session.is_planning() => bail!("There is no plan to accept. /plan asks for one"),
+            Some("accept") => {
+                Ask { plans: Some(false), text: self.prompts.phrase("plan_accepted", json!({ "more": rest }))?, ..ask }
+            }
+            Some(name) if self.skills.has(name) => Ask { skill: Some(name.to_owned()), text: rest, ..ask },
+            _ => ask,
+        })
     }
 
     /// Gives the turn's end, if that takes no reply from the model.
@@ -30,9 +44,13 @@ impl Agent {
         channel: &mut dyn Channel,
     ) -> Result<Option<Ending>> {
         if !matches!(self.role, AgentRole::Helper(_)) {
-            self.cx.gate.begin_turn()?;
+            self.cx.gate.begin_turn(ask.plans == Some(true))?;
+            self.tell_of_untrusted_hooks(&mut |event| channel.show(event))?;
             self.cx.quoted().clear();
             self.cx.browser.take_up(&session.id);
+        }
+        if ask.is_at_hand && ask.text.starts_with('!') && !ask.wakes {
+            return self.run_typed(session, ask, channel).map(Some);
         }
         let is_spelled_out = ask.skill.is_some() && ask.text.starts_with('{');
         if !is_spelled_out && ask.allowed.as_ref().is_none_or(needs_model) {
@@ -40,6 +58,10 @@ impl Agent {
         }
         if let Some(held) = &ask.allowed {
             return self.executor().carry_on(session, held, ask, turn, channel);
+        }
+        if ask.wakes {
+            self.memory_work().attend(session);
+            return Ok(None);
         }
         let Some(name) = &ask.skill else { return self.open(session, ask, turn, channel).map(|()| None) };
         let skill = self.skills.load()?.runnable(name)?.clone();
@@ -51,7 +73,9 @@ impl Agent {
                 .map(|()| None);
         }
         let run = SkillRun::direct(&skill.name, self.input_for(&skill, ask, channel)?);
-        self.store.append(session, Message::new(Role::User, &typed.text))?;
+        self.store
+            .append(session, Message { plans: self.cx.gate.is_planning(), ..Message::new(Role::User, &typed.text) })?;
+        self.memory_work().attend(session);
         self.run_direct(session, run, None, &typed, turn, channel).map(Some)
     }
 

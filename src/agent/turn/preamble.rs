@@ -20,6 +20,8 @@ pub struct Local {
     pub described: Vec<String>,
     pub acting: Vec<String>,
     pub invented: Vec<String>,
+    #[serde(default)]
+    pub packages: Vec<String>,
     example: Vec<Example>,
 }
 
@@ -128,7 +130,12 @@ impl Preamble {
     }
 }
 
-/// SOUL.md and the workspace's AGENTS.md.
+/// The workspace's file of instructions, if it has one.
+pub fn instructions_file(agent: &Agent) -> Option<&'static str> {
+    ["AGENTS.md", "CLAUDE.md"].into_iter().find(|name| agent.cx.workspace.root().join(name).exists())
+}
+
+/// SOUL.md and the workspace's instructions.
 pub fn instructions(agent: &Agent) -> Result<Value> {
     let soul = match agent.paths.profile.join("SOUL.md") {
         path if path.exists() => {
@@ -136,8 +143,7 @@ pub fn instructions(agent: &Agent) -> Result<Value> {
         }
         _ => String::new(),
     };
-    let has_own = agent.cx.workspace.root().join("AGENTS.md").exists();
-    let agents = if has_own { agent.cx.read("AGENTS.md")? } else { String::new() };
+    let agents = instructions_file(agent).map_or(Ok(String::new()), |name| agent.cx.read(name))?;
     Ok(json!({ "soul": soul.trim().replace("\r\n", "\n"), "agents": agents.trim() }))
 }
 
@@ -150,7 +156,8 @@ impl Agent {
         let (length, most) = (text::size(notes.len() as u64), 2 * self.model.window());
         ensure!(
             notes.len() <= most,
-            "SOUL.md and AGENTS.md come to {length}, and this window takes {}. Shorten them, or raise --ctx.",
+            "SOUL.md and {} come to {length}, and this window takes {}. Shorten them, or raise --ctx.",
+            instructions_file(self).unwrap_or("AGENTS.md"),
             text::size(most as u64)
         );
         // Each file may take about a tenth of the window.

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::calls::Scope;
 use super::skill_steps::SkillRun;
-use super::{AgentRole, Ask, Learner, Origin, Turn, describe, recording};
+use super::{AgentRole, Ask, Learner, Origin, Turn, recording};
 use crate::agent::skills::{Body, Case, Draft, Report, Skill, Trial, shape};
 use crate::base::os::{self, Resolved};
 use crate::base::protocol::{Access, Action, Cancel, Channel, Consent, Effect, Event, Permit, Proposal, ToolCall};
@@ -69,7 +69,7 @@ impl<'a> Learner<'a> {
             Some(recorded) => Some(recorded.result.clone().map_err(|cause| anyhow!(cause))),
             None if case.is_live && ["http_get", "web_fetch"].contains(&call.name.as_str()) => None,
             None => {
-                Some(Err(anyhow!("{} reaches outside the folder, and the record has no such call", describe(call))))
+                Some(Err(anyhow!("{} reaches outside the folder, and the record has no such call", call.summary())))
             }
         }
     }

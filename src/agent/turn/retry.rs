@@ -12,20 +12,28 @@ fn has_acted(turn: &[Message]) -> bool {
 }
 
 impl Agent {
+    /// A stored request, with all that came with it.
+    pub fn asked_in(&self, request: &Message) -> Result<Ask> {
+        let Message { content, images, enclosed, plans, files, .. } = request.clone();
+        let piped = self.cx.piped(&files).context("The input that came with that message is gone. Send it again")?;
+        Ok(Ask { text: content, piped, images, enclosed, plans: Some(plans), ..Ask::default() })
+    }
+
     pub(super) fn retry(&self, session: &mut Session, ask: &Ask, channel: &mut dyn Channel) -> Result<Turn> {
         let at = last_request(&session.messages).context("There is nothing to retry yet")?;
-        let (text, piped) = (session.messages[at].content.clone(), self.cx.piped(&session.messages[at].files));
+        let Ask { text, piped, images, enclosed, plans, .. } = self.asked_in(&session.messages[at])?;
         ensure!(text != FORGOTTEN, "The last message has been forgotten. Write a new one.");
-        let piped = piped.context("The input that came with the last message is gone. Send it again")?;
         if has_acted(&session.messages[at..]) {
             channel.show(Event::Notice("Whatever the last answer changed stays changed, until you undo it.".into()));
         }
         self.history().mend(session)?;
         // The model sees the session without the old turn, and the new one is stored after that.
-        let Message { images, enclosed, .. } = session.messages[at].clone();
         let mut trial = session.before(at);
-        let turn =
-            self.turn(&mut trial, &Ask { text, piped, images, enclosed, retries: false, ..ask.clone() }, channel);
+        let turn = self.turn(
+            &mut trial,
+            &Ask { text, piped, images, enclosed, retries: false, plans, ..ask.clone() },
+            channel,
+        );
         let (old, last) = (&session.messages[at..], session.messages.last().map_or(0, |last| last.id));
         let new: Vec<_> = trial.messages.iter().filter(|message| message.id > last).cloned().collect();
         match new.first().filter(|_| turn.has_answer) {

@@ -4,8 +4,8 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::checks::{self, Objection, Remedy, Review};
-use super::{Agent, Ask, Ending, Stop, Turn, describe, failures};
-use crate::base::protocol::{Channel, Event, Finish, Message, Offer, Outcome, Request, Role, Sink, Step, Tool};
+use super::{Agent, Ask, Ending, Stop, Turn, failures};
+use crate::base::protocol::{Channel, Event, Finish, Message, Offer, Outcome, Reply, Request, Role, Sink, Step, Tool};
 use crate::base::store::Session;
 
 /// After a repeated call, the likeliest tokens would make it once more.
@@ -18,7 +18,10 @@ impl Agent {
             return self.retry(session, ask, channel).unwrap_or_else(Turn::failed);
         }
         let mut turn = Turn::default();
-        let ask = &self.understood(ask);
+        let ask = &mut match self.understood(session, ask) {
+            Ok(ask) => ask,
+            Err(error) => return Turn::failed(error),
+        };
         let ending = self.work(session, ask, &mut turn, channel);
         if let Err(error) = ending.and_then(|ending| self.close(session, ask, ending, &mut turn, channel)) {
             // The first error is the one to report, and the next turn mends what this cannot.
@@ -26,6 +29,9 @@ impl Agent {
             (turn.stop, turn.error) = (Stop::Error, Some(error));
         }
         self.model.end();
+        if self.is_own() && turn.has_ended {
+            self.at_turn_end(&session.id, &turn, &mut |event| channel.show(event));
+        }
         if let Err(error) = self.memory_work().forget_notes(session, &mut |event| channel.show(event)) {
             let error =
                 error.context("The note is no longer believed, but is not erased. `hestia memory forget` does that");
@@ -34,7 +40,7 @@ impl Agent {
         turn
     }
 
-    fn work(&self, session: &mut Session, ask: &Ask, turn: &mut Turn, channel: &mut dyn Channel) -> Result<Ending> {
+    fn work(&self, session: &mut Session, ask: &mut Ask, turn: &mut Turn, channel: &mut dyn Channel) -> Result<Ending> {
         self.history().mend(session)?;
         if let Some(ending) = self.begin(session, ask, turn, channel)? {
             return Ok(ending);
@@ -56,11 +62,19 @@ impl Agent {
             if step == self.settings.budget.max_steps {
                 break;
             }
+            self.tell_of_processes(session, ask)?;
+            if self.steer(session, ask, turn, channel)? {
+                owed = None;
+            }
             let request = self.request(Review { agent: self, session, ask, turn }, owed.take(), tokens_left);
-            let sink = &mut |event| channel.show(event);
-            let reply = self.history().reply(session, request, &mut turn.spent, sink)?;
+            let reply = self.next_reply(session, request, turn, channel)?;
             tokens_left = tokens_left.saturating_sub(reply.usage.generated_tokens);
             turn.usage.push(reply.usage);
+            // A call that was written before a correction is not made.
+            if !reply.message.calls.is_empty() && self.steer(session, ask, turn, channel)? {
+                continue;
+            }
+            let sink = &mut |event| channel.show(event);
             let has_ended = !reply.broken_call && matches!(reply.finish, Finish::Complete | Finish::Repeating);
             let review = Review { agent: self, session, ask, turn };
             let mut objection = has_ended.then(|| review.of_reply(&reply, sink)).transpose()?.flatten();
@@ -104,6 +118,32 @@ impl Agent {
             }
         }
         stopped(silence(), Stop::Budget, "stopped_steps", json!({ "steps": self.settings.budget.max_steps }))
+    }
+
+    /// If the reply breaks off, what the user has seen of it is kept.
+    fn next_reply(
+        &self,
+        session: &mut Session,
+        request: Request,
+        turn: &mut Turn,
+        channel: &mut dyn Channel,
+    ) -> Result<Reply> {
+        let (mut seen, mut is_over) = (String::new(), false);
+        let reply = self.history().reply(session, request, &mut turn.spent, &mut |event| {
+            match &event {
+                // After a notice, another model begins anew.
+                Event::Text(text) if std::mem::take(&mut is_over) => seen.clone_from(text),
+                Event::Text(text) => seen += text,
+                Event::Notice(_) => is_over = true,
+                _ => {}
+            }
+            channel.show(event);
+        });
+        if reply.is_err() && !seen.trim().is_empty() {
+            let text = format!("{}\n\n{}", seen.trim_end(), self.prompts.phrase("stopped_error", json!({}))?);
+            self.store.append(session, Message::new(Role::Assistant, text))?;
+        }
+        reply
     }
 
     /// What the next reply is held to, given any objection to the last.
@@ -161,7 +201,7 @@ impl Agent {
         let has_words = !message.content.trim().is_empty();
         let has_answer = stop == Stop::Done && (has_words || !notes.is_empty()) || stop == Stop::Budget && has_words;
         let failed = |step: &Step| {
-            self.prompts.phrase("failed", json!({ "call": describe(&step.call), "cause": failures::cause(step) }))
+            self.prompts.phrase("failed", json!({ "call": step.call.summary(), "cause": failures::cause(step) }))
         };
         // A skill's own ending says which step failed.
         let steps = if turn.skill.as_ref().is_some_and(|run| run.is_direct) { &[] } else { &turn.steps[..] };

@@ -183,7 +183,9 @@ impl<'a> Executor<'a> {
             scope.allowed = None;
             let step = self.step(&call, result.clone(), scope.ask, scope.turn);
             scope.turn.steps.push(step.clone());
-            scope.channel.show(Event::CallEnded(step));
+            // A skill that is the whole turn gives its result as the answer.
+            let result_shown = if run.is_direct && result.is_ok() { String::new() } else { step.result.clone() };
+            scope.channel.show(Event::CallEnded(crate::base::protocol::Step { result: result_shown, ..step }));
             run.results.extend(result.iter().cloned());
             result.map_err(|(outcome, cause)| {
                 if outcome == Outcome::Error { anyhow::anyhow!(cause) } else { Stopped(outcome, cause).into() }

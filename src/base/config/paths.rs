@@ -96,6 +96,16 @@ impl Paths {
         self.profile.join("rules.toml")
     }
 
+    pub fn hooks(&self) -> PathBuf {
+        self.profile.join("hooks.toml")
+    }
+
+    /// What commands keep from one run to the next, for each workspace apart.
+    pub fn command_cache(&self, workspace: &Path) -> PathBuf {
+        let key = xxhash_rust::xxh3::xxh3_64(workspace.as_os_str().as_encoded_bytes());
+        self.own().join(format!("cache/commands/{key:016x}"))
+    }
+
     pub fn skills(&self) -> PathBuf {
         self.own().join("skills")
     }

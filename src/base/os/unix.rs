@@ -3,12 +3,15 @@
 use std::ffi::OsStr;
 use std::fs::{DirBuilder, File, Metadata, OpenOptions, Permissions};
 use std::io::{Error, PipeReader, PipeWriter, Result};
+use std::os::fd::FromRawFd;
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::UnixListener;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
+use std::ptr::null_mut;
 
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -105,6 +108,49 @@ pub fn with_devtools(words: &[String], _: &(PipeReader, PipeWriter)) -> Result<C
 pub fn detach(command: &mut Command) {
     // SAFETY: `setsid` is async-signal-safe.
     unsafe { command.pre_exec(|| if libc::setsid() < 0 { Err(Error::last_os_error()) } else { Ok(()) }) };
+}
+
+/// One end of a pipe.
+pub fn file_of(end: impl Into<OwnedFd>) -> File {
+    end.into().into()
+}
+
+/// A new terminal device: the end that is typed into and read, and the one that a command gets.
+pub fn open_terminal() -> Option<Result<(File, File)>> {
+    let open = || {
+        let (mut ours, mut its) = (0, 0);
+        // SAFETY: both pointers are to live integers, and the rest may be null.
+        if unsafe { libc::openpty(&mut ours, &mut its, null_mut(), null_mut(), null_mut()) } < 0 {
+            return Err(Error::last_os_error());
+        }
+        // SAFETY: both are new, and nothing else owns them.
+        let (ours, its) = unsafe { (File::from_raw_fd(ours), File::from_raw_fd(its)) };
+        // The copies, unlike these, are not left open in a command.
+        Ok((ours.try_clone()?, its.try_clone()?))
+    };
+    Some(open())
+}
+
+/// Makes its input the controlling terminal of a command that is detached. It is hung up on if Hestia is killed.
+pub fn control_from_input(command: &mut Command) {
+    // SAFETY: `ioctl` is async-signal-safe, and this request takes no pointer.
+    unsafe {
+        command
+            .pre_exec(|| if libc::ioctl(0, libc::TIOCSCTTY as _, 0) < 0 { Err(Error::last_os_error()) } else { Ok(()) })
+    };
+}
+
+/// Has a line feed go to the start of its line again, on a terminal in raw mode.
+pub fn keep_line_ends() -> Result<()> {
+    // SAFETY: a `termios` of zeros is valid, and both calls take a pointer to a live one.
+    let is_set = unsafe {
+        let mut modes: libc::termios = std::mem::zeroed();
+        libc::tcgetattr(0, &mut modes) == 0 && {
+            modes.c_oflag |= libc::OPOST;
+            libc::tcsetattr(0, libc::TCSANOW, &modes) == 0
+        }
+    };
+    if is_set { Ok(()) } else { Err(Error::last_os_error()) }
 }
 
 /// To be called once a command that is detached has started.

@@ -39,6 +39,12 @@ pub enum Effect {
     Run(String, Risk),
     /// The command before it goes on after its call has ended.
     Linger,
+    /// A line is typed to a command that is running, or else it is stopped.
+    Steer {
+        command: String,
+        typed: Option<String>,
+        risk: Risk,
+    },
     /// A call to a tool of an MCP server, which is at `url` or else is a program.
     Call {
         tool: String,
@@ -104,12 +110,24 @@ pub enum Loss {
 }
 
 /// An effect as a person reads it.
-#[derive(Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Shown {
     pub title: String,
     pub text: String,
     /// Stretches of changed lines, each line with its number and one of `+`, `-` and a space.
     pub hunks: Vec<Vec<(usize, char, String)>>,
+}
+
+impl Shown {
+    pub fn masked(mut self, mask: &crate::base::secrets::Mask) -> Self {
+        for hunk in &mut self.hunks {
+            // A key may take several lines, which then go together.
+            let text = mask.sure(&hunk.iter().map(|(.., line)| line.as_str()).collect::<Vec<_>>().join("\n"));
+            let mut lines = text.split('\n');
+            hunk.retain_mut(|(.., line)| lines.next().map(|masked| *line = masked.to_owned()).is_some());
+        }
+        self
+    }
 }
 
 impl Effect {
@@ -132,6 +150,10 @@ impl Effect {
             Self::Download { url, path } => with(format!("Download {url} as {}", name(path)), ""),
             Self::Transfer { host, path, is_upload: true } => with(format!("Upload {} to {host}", name(path)), ""),
             Self::Transfer { host, path, .. } => with(format!("Download {} from {host}", name(path)), ""),
+            Self::Steer { command, typed: Some(text), .. } => {
+                with(format!("Type to {}", crate::base::text::one_line(command, 80)), text)
+            }
+            Self::Steer { command, .. } => with("Stop".into(), command),
             Self::Linger => with("Leave it running".into(), ""),
             Self::Call { tool, arguments, .. } => with(format!("Call {tool}"), arguments),
             Self::Run(command, _) => with("Run".into(), command),
@@ -176,6 +198,8 @@ pub struct Access {
     pub named: Vec<String>,
     /// Whether files and processes are not confined at all.
     pub unconfined: bool,
+    /// Where it may keep a cache. With that it also gets a home of its own.
+    pub cache: Option<PathBuf>,
 }
 
 /// What an action is run with.

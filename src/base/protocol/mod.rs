@@ -1,7 +1,9 @@
 //! The messages, events and traits through which the layers talk.
 
 mod action;
+mod activity;
 mod image;
+mod pending;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,7 +14,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use action::{Access, Action, Consent, Effect, Loss, Permit, Proposal, Risk, Shown};
+pub use activity::{Activity, Doing, WORKING};
 pub use image::Image;
+pub use pending::{Pending, command};
 
 const OWN_NAME: &str = "hestia";
 
@@ -40,6 +44,18 @@ pub struct ToolCall {
     pub id: String,
     pub name: String,
     pub arguments: Value,
+}
+
+impl ToolCall {
+    /// What it works on: its path or its command.
+    pub fn subject(&self) -> Option<&str> {
+        ["path", "from", "command", "url", "goal", "name"].iter().find_map(|key| self.arguments[key].as_str())
+    }
+
+    /// In a few words.
+    pub fn summary(&self) -> String {
+        format!("{} {}", self.name, crate::base::text::one_line(self.subject().unwrap_or(""), 80)).trim_end().to_owned()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -103,6 +119,15 @@ pub struct Message {
     /// Only a model that sees gets them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub images: Vec<Image>,
+    /// Those that a call has made, for the user to see. The model does not get these.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pictures: Vec<Image>,
+    /// Whether the user wrote it during a turn, of which it is a part.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub steers: bool,
+    /// Whether the user wrote it in plan mode.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub plans: bool,
     /// What an answer rests on. The model does not read these.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub citations: Vec<Citation>,
@@ -146,6 +171,10 @@ impl Message {
         self.role == Role::User && self.name != OWN_NAME
     }
 
+    pub fn opens_turn(&self) -> bool {
+        self.is_request() && !self.steers
+    }
+
     /// Whether it ends a turn.
     pub fn is_answer(&self) -> bool {
         self.role == Role::Assistant && self.calls.is_empty()
@@ -161,6 +190,7 @@ impl Message {
         self.attached.clear();
         self.recalled.clear();
         self.images.clear();
+        self.pictures.clear();
     }
 }
 
@@ -310,6 +340,15 @@ pub struct Usage {
     pub decode: Duration,
 }
 
+impl Usage {
+    /// Tokens written a second, unless too little was written to tell.
+    pub fn rate(all: &[Self]) -> Option<f64> {
+        let timed = || all.iter().filter(|one| one.generated_tokens > 1 && one.decode >= Duration::from_millis(20));
+        let seconds: f64 = timed().map(|one| one.decode.as_secs_f64()).sum();
+        (seconds > 0.0).then(|| timed().map(|one| one.generated_tokens).sum::<usize>() as f64 / seconds)
+    }
+}
+
 /// What requests to one provider came to.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Spending {
@@ -375,6 +414,12 @@ pub enum Event {
     Cited(Citation),
     CallStarted(ToolCall),
     CallEnded(Step),
+    /// A file that a call has changed. It comes before the call's end.
+    Changed(Shown),
+    /// An image that a call has made.
+    Picture(Image),
+    /// The turn has taken in what the user typed meanwhile.
+    Steered(String),
 }
 
 pub type Sink<'a> = &'a mut dyn FnMut(Event);
@@ -385,6 +430,10 @@ pub trait Model {
     /// Whether it takes images.
     fn sees(&self) -> bool {
         false
+    }
+    /// Whether it can be used without a wait for its weights.
+    fn is_loaded(&self) -> bool {
+        true
     }
     /// The context window in tokens.
     fn window(&self) -> usize;
@@ -423,6 +472,10 @@ pub trait Tool: Send + Sync {
     fn spec(&self) -> &ToolSpec;
     /// Whether no call of this tool can have an effect.
     fn read_only(&self) -> bool;
+    /// Whether a call may change Hestia's own records with no effect that the gate sees.
+    fn stores(&self) -> bool {
+        false
+    }
     /// Checks a call and works out its effects, changing nothing.
     fn plan(&self, arguments: &Value) -> Result<Action>;
 }

@@ -1,5 +1,6 @@
 //! A profile's SQLite database.
 
+mod branches;
 mod episodes;
 mod erase;
 mod hindsight;
@@ -73,6 +74,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/7.sql"),
     include_str!("migrations/8.sql"),
     include_str!("migrations/9.sql"),
+    include_str!("migrations/10.sql"),
 ];
 /// The step that also indexes words anew, which SQL cannot do.
 const FOLDING: u32 = 8;

@@ -137,8 +137,12 @@ impl Store {
         select(&self.db(), "SELECT entry, next FROM schedules WHERE next <= ? ORDER BY next", [stamp(time)], schedule)
     }
 
+    /// What its runs have left waiting for approval goes with it.
     pub fn remove_schedule(&self, id: &str) -> Result<()> {
-        self.execute("DELETE FROM schedules WHERE id = ?", [id]).map(drop)
+        self.write(|db| {
+            db.execute("DELETE FROM held WHERE session IN (SELECT session FROM runs WHERE schedule = ?)", [id])?;
+            Ok(db.execute("DELETE FROM schedules WHERE id = ?", [id]).map(drop)?)
+        })
     }
 
     /// Records that a run begins. One that was due moves its job on to `next`, unless the job has changed meanwhile.
@@ -184,6 +188,11 @@ impl Store {
         found.with_context(|| format!("There is no run {id}. `hestia cron history` shows them"))
     }
 
+    /// The run that waits for an approval in a session.
+    pub fn held_run(&self, session: &str) -> Result<Option<Run>> {
+        Ok(select(&self.db(), &format!("{RUNS} WHERE status = 'held' AND session = ?"), [session], run)?.pop())
+    }
+
     pub fn unfinished_runs(&self) -> Result<Vec<Run>> {
         select(&self.db(), &format!("{RUNS} WHERE status = 'running'"), [], run)
     }
@@ -192,12 +201,28 @@ impl Store {
         self.write(|db| note(db, &self.user, text))
     }
 
+    /// The latest, each with its id, time and text and whether it has been seen. The newest first.
+    pub fn notices(&self, most: u32) -> Result<Vec<(i64, String, String, bool)>> {
+        let sql = "SELECT id, created_at, text, seen FROM notices WHERE user = ? ORDER BY id DESC LIMIT ?";
+        select(&self.db(), sql, (&self.user, most), |row| Ok(row.try_into()?))
+    }
+
+    pub fn unseen_notices(&self) -> Result<u32> {
+        Ok(self
+            .db()
+            .query_row("SELECT count(*) FROM notices WHERE user = ? AND NOT seen", [&self.user], |row| row.get(0))?)
+    }
+
+    pub fn see_notices(&self, last: i64) -> Result<()> {
+        self.execute("UPDATE notices SET seen = 1 WHERE user = ? AND id <= ?", (&self.user, last)).map(drop)
+    }
+
     /// Each with its time, the oldest first. From now on they count as seen.
     pub fn take_notices(&self, seen_too: bool) -> Result<Vec<(String, String)>> {
         let sql = "SELECT created_at, text, id FROM notices WHERE user = ? AND (? OR NOT seen) ORDER BY id";
         let rows: Vec<(_, _, i64)> = select(&self.db(), sql, (&self.user, seen_too), |row| Ok(row.try_into()?))?;
         if let Some((.., last)) = rows.last() {
-            self.execute("UPDATE notices SET seen = 1 WHERE user = ? AND id <= ?", (&self.user, last))?;
+            self.see_notices(*last)?;
         }
         Ok(rows.into_iter().map(|(time, text, _)| (time, text)).collect())
     }

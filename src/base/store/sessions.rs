@@ -64,6 +64,16 @@ impl Session {
         earlier
     }
 
+    /// The index of each turn's first message.
+    pub fn turns(&self) -> Vec<usize> {
+        (0..self.messages.len()).filter(|at| self.messages[*at].opens_turn()).collect()
+    }
+
+    /// Whether its latest request was made in plan mode.
+    pub fn is_planning(&self) -> bool {
+        self.messages.iter().rfind(|message| message.is_request()).is_some_and(|request| request.plans)
+    }
+
     /// The conversation as the model sees it.
     pub fn context(&self) -> Vec<Message> {
         [&self.compression.messages, self.messages.get(self.compression.upto..).unwrap_or_default()].concat()
@@ -181,9 +191,17 @@ impl Store {
 
     /// Stores a session's title, its summary and how far it has been reflected on.
     pub fn describe(&self, session: &Session) -> Result<()> {
-        let sql = "UPDATE sessions SET title = ?, summary = ?, reflected = ? WHERE id = ? AND revision = ?";
+        let sql = "UPDATE sessions SET title = iif(named, title, ?), summary = ?, reflected = ? WHERE id = ? AND revision = ?";
         self.execute(sql, (&session.title, &session.summary, session.reflected, &session.id, session.revision))
             .map(drop)
+    }
+
+    /// Gives a session the title that it keeps.
+    pub fn rename(&self, session: &str, title: &str) -> Result<()> {
+        let title = text::one_line(title, usize::MAX - 1);
+        anyhow::ensure!((1..=200).contains(&title.chars().count()), "A title takes 1 to 200 characters");
+        let sql = "UPDATE sessions SET title = ?, named = 1 WHERE id = ? AND user = ?";
+        self.execute(sql, (title, session, &self.user)).map(drop)
     }
 
     /// Every session, the most recently used first.
@@ -279,7 +297,7 @@ fn drop_messages(db: &Connection, session: &Session, gone: &[Message]) -> Result
     save_compression(db, session, &session.compression)
 }
 
-fn save_compression(db: &Connection, session: &Session, compression: &Compression) -> Result<()> {
+pub(super) fn save_compression(db: &Connection, session: &Session, compression: &Compression) -> Result<()> {
     // In a retry the database has messages that `session` is without, so its count is the one to store.
     let last = session.messages.iter().take(compression.upto).next_back().map_or(0, |last| last.id);
     let sql = "UPDATE sessions

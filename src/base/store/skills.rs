@@ -50,6 +50,8 @@ pub struct Use {
     pub milliseconds: u32,
     pub rating: Option<u8>,
     pub time: String,
+    /// Whether the skill has had another version since.
+    pub is_outdated: bool,
 }
 
 fn word<T: serde::de::DeserializeOwned>(text: String) -> Result<T> {
@@ -109,12 +111,17 @@ impl Store {
     }
 
     fn uses_between(&self, first: &str, last: &str) -> Result<HashMap<String, Vec<Use>>> {
-        let sql = "SELECT version, session, request, error, milliseconds, rating, created_at, input, name
+        let sql = "SELECT version, session, request, error, milliseconds, rating, created_at, input, name,
+                   EXISTS (SELECT * FROM skill_versions AS later WHERE later.user = skill_uses.user
+                           AND later.name = skill_uses.name AND status = 'applied' AND number > version)
                    FROM skill_uses WHERE user = ? AND name BETWEEN ? AND ? ORDER BY id DESC";
         let rows = select(&self.db(), sql, (&self.user, first, last), |row| {
             let (version, session, request, error, milliseconds, rating, time) = row.try_into()?;
             let input = serde_json::from_str(row.get_ref(7)?.as_str()?)?;
-            Ok((row.get::<_, String>(8)?, Use { version, session, request, input, error, milliseconds, rating, time }))
+            Ok((
+                row.get::<_, String>(8)?,
+                Use { version, session, request, input, error, milliseconds, rating, time, is_outdated: row.get(9)? },
+            ))
         })?;
         let mut all = HashMap::<_, Vec<_>>::new();
         rows.into_iter().for_each(|(name, one)| all.entry(name).or_default().push(one));

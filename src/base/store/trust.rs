@@ -125,6 +125,16 @@ impl Store {
         })
     }
 
+    /// The digest with which the user has trusted a file of hooks.
+    pub fn trusted_hooks(&self, file: &std::path::Path) -> Result<Option<String>> {
+        Ok(select(&self.db(), "SELECT value FROM settings WHERE key = 'hooks ' || ?", [file.to_string_lossy()], first)?
+            .pop())
+    }
+
+    pub fn trust_hooks(&self, file: &std::path::Path, digest: &str) -> Result<()> {
+        self.execute("REPLACE INTO settings VALUES ('hooks ' || ?, ?)", (file.to_string_lossy(), digest)).map(drop)
+    }
+
     pub fn spend(&self, spent: &Spending) -> Result<()> {
         let Spending { provider, model, failures, prompt_tokens, generated_tokens, cost, .. } = spent;
         let values = (&self.user, provider, model, failures, prompt_tokens, generated_tokens, cost, now());

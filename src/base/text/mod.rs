@@ -69,6 +69,12 @@ pub fn printable(text: &str) -> String {
     text.replace("\r\n", "\n").chars().map(shown).collect()
 }
 
+/// As a block of Markdown. Its fence is longer than any in the text, and so cannot be closed by that.
+pub fn fenced(text: &str) -> String {
+    let fence = "`".repeat(text.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
+    format!("{fence}\n{text}\n{fence}")
+}
+
 /// The stretches in which two texts differ: each line with its number and one of `+`, `-` and a space.
 pub fn hunks(before: &str, after: &str) -> Vec<Vec<(usize, char, String)>> {
     let diff = similar::TextDiff::configure().timeout(std::time::Duration::from_secs(2)).diff_lines(before, after);

@@ -23,6 +23,7 @@ mod tests;
 mod tokenizer;
 mod worker;
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, LazyLock};
 use std::thread::JoinHandle;
@@ -37,7 +38,7 @@ use tokenizer::Tokenizer;
 pub use constraint::BadGrammar;
 pub use load::{kernel_warning, use_kernels};
 pub use probe::Probe;
-pub use snapshots::{forget_all, forget_session};
+pub use snapshots::{forget_all, forget_session, share_session};
 
 const GONE: &str = "The engine stopped unexpectedly. The session is saved: start Hestia again with --continue";
 
@@ -85,6 +86,7 @@ pub struct Engine {
     jobs: Option<Sender<Order>>,
     thread: JoinHandle<()>,
     loaded: LazyLock<Loaded, Box<dyn FnOnce() -> Loaded + Send>>,
+    is_started: Arc<AtomicBool>,
     guided: bool,
     sees: bool,
     window: usize,
@@ -103,13 +105,19 @@ impl Engine {
         let (sees, (jobs, queue)) = (launch.projector.is_some(), channel());
         let (started, outcome): (_, Receiver<Loaded>) = channel();
         let thread = std::thread::Builder::new().name("engine".into()).stack_size(16 << 20);
+        let is_started = Arc::new(AtomicBool::new(false));
+        let own = is_started.clone();
         let thread = thread.spawn(move || {
-            if let Err(error) = worker::run(&launch, &queue, |tokenizer| drop(started.send(Ok(tokenizer)))) {
+            let on_ready = |tokenizer| {
+                own.store(true, Ordering::Relaxed);
+                drop(started.send(Ok(tokenizer)));
+            };
+            if let Err(error) = worker::run(&launch, &queue, on_ready) {
                 drop(started.send(Err(error)));
             }
         })?;
         let loaded = LazyLock::new(Box::new(move || receive(&outcome)?) as _);
-        Ok(Self { jobs: Some(jobs), thread, loaded, guided, sees, window })
+        Ok(Self { jobs: Some(jobs), thread, loaded, is_started, guided, sees, window })
     }
 
     fn tokenizer(&self) -> Result<&Tokenizer> {
@@ -161,6 +169,10 @@ impl Model for Engine {
 
     fn sees(&self) -> bool {
         self.sees
+    }
+
+    fn is_loaded(&self) -> bool {
+        self.is_started.load(Ordering::Relaxed)
     }
 
     fn window(&self) -> usize {

@@ -45,20 +45,31 @@ fn token_bytes(tokens: &[LlamaToken]) -> Vec<u8> {
 
 /// Deletes a session's snapshots, for every model.
 pub fn forget_session(folder: &Path, session: &str) -> Result<()> {
-    delete(folder, &format!("-session-{session}.kv"))
+    for path in ending_in(folder, &format!("-session-{session}.kv")) {
+        // A branch has the same file until it is next saved.
+        let names: Vec<_> =
+            ending_in(folder, ".kv").filter(|other| same_file::is_same_file(other, &path).unwrap_or(false)).collect();
+        names.into_iter().try_for_each(std::fs::remove_file)?;
+    }
+    Ok(())
+}
+
+/// Lets a new session start from another's snapshots. Where a file cannot have two names, its text is read again.
+pub fn share_session(folder: &Path, from: &str, to: &str) {
+    for path in ending_in(folder, &format!("-session-{from}.kv")) {
+        let name =
+            path.file_name().unwrap_or_default().to_string_lossy().replace(&format!("-{from}."), &format!("-{to}."));
+        drop(std::fs::hard_link(&path, path.with_file_name(name)));
+    }
 }
 
 pub fn forget_all(folder: &Path) -> Result<()> {
-    delete(folder, "")
+    Ok(ending_in(folder, "").try_for_each(std::fs::remove_file)?)
 }
 
-fn delete(folder: &Path, ending: &str) -> Result<()> {
-    for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
-        if entry.file_name().to_string_lossy().ends_with(ending) {
-            std::fs::remove_file(entry.path())?;
-        }
-    }
-    Ok(())
+fn ending_in(folder: &Path, ending: &str) -> std::vec::IntoIter<PathBuf> {
+    let paths = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    paths.filter(|path| path.to_string_lossy().ends_with(ending)).collect::<Vec<_>>().into_iter()
 }
 
 impl Snapshots {

@@ -125,13 +125,16 @@ impl ModelHost {
         self.chosen.lock().1.as_ref().is_some_and(|launch| launch.gpu_layers > 0)
     }
 
-    /// Unloads the model, and has another from then on. If `choose` fails, it keeps the old one.
-    pub fn change(&self, choose: impl FnOnce() -> Result<Chosen>) -> Result<()> {
+    /// Loads another model, and has that from then on. If it cannot be chosen or loaded, the old one stays.
+    pub fn change(self: &Arc<Self>, choose: impl FnOnce() -> Result<Chosen>) -> Result<()> {
         self.rest(Duration::ZERO);
         let (engine, state) = (self.engine.lock(), self.state.lock());
         ensure!(engine.is_none() && state.tickets.is_empty(), "The model is in use. Try again once it has finished");
-        *self.chosen.lock() = Arc::new(choose()?);
-        Ok(())
+        let new = Arc::new(choose()?);
+        let old = std::mem::replace(&mut *self.chosen.lock(), new);
+        drop((engine, state));
+        let load = || self.enter()?.engine().map(drop);
+        load().inspect_err(|_| *self.chosen.lock() = old)
     }
 
     pub fn counts(&self) -> Counts {
@@ -247,6 +250,10 @@ impl Model for Ticket {
 
     fn sees(&self) -> bool {
         self.model_host.facts().is_some_and(|facts| facts.sees)
+    }
+
+    fn is_loaded(&self) -> bool {
+        self.model_host.counts().awake
     }
 
     fn window(&self) -> usize {

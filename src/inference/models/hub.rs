@@ -4,11 +4,11 @@ use std::fs::File;
 use std::io::{Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::hub_cache::{self, CachedRepository};
 use crate::base::net::{Net, Refused, RemoteFile};
-use crate::base::protocol::{Event, Sink};
+use crate::base::protocol::{Cancel, Event, Sink};
 
 /// Attempts in a row that may bring no new bytes before a download is given up.
 const ATTEMPTS: u32 = 3;
@@ -21,6 +21,8 @@ pub struct Hub {
     pub cache: PathBuf,
     /// The cache of Hugging Face's own programs, if that is another. It is only read.
     pub usual_cache: Option<PathBuf>,
+    /// Stops a download, which can be resumed.
+    pub cancel: Cancel,
 }
 
 impl Hub {
@@ -33,7 +35,7 @@ impl Hub {
             Some(usual) if !stays_with_models => (usual, None),
             usual => (models.join("hub"), usual),
         };
-        Self { net, url, cache, usual_cache }
+        Self { net, url, cache, usual_cache, cancel: Cancel::default() }
     }
 
     pub fn is_open(&self) -> bool {
@@ -85,6 +87,7 @@ impl Hub {
         let (mut failures, mut furthest) = (0, partial.metadata()?.len());
         while furthest < file.size {
             let result = remote.read(file, furthest, |at, piece| {
+                ensure!(!self.cancel.is_set(), "It was stopped. Pull again to resume");
                 let written = (&partial).seek(SeekFrom::Start(at)).and_then(|_| (&partial).write_all(piece));
                 written.context("Cannot write it. Free some disk space, or set HF_HOME")?;
                 sink(Event::Transfer { label: file.path.clone(), done: at + piece.len() as u64, total: file.size });
@@ -93,7 +96,7 @@ impl Hub {
             let reached = partial.metadata()?.len();
             (failures, furthest) = (if reached > furthest { 0 } else { failures + 1 }, reached);
             match result {
-                Err(error) if error.is::<Refused>() => return Err(error),
+                Err(error) if error.is::<Refused>() || self.cancel.is_set() => return Err(error),
                 Err(error) if failures == ATTEMPTS => {
                     bail!(error.context(format!("{} did not arrive whole. Pull again to resume", file.path)));
                 }

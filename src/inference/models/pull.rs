@@ -163,6 +163,7 @@ impl ModelStore {
             std::fs::remove_dir_all(folder)?;
         }
         if step != wanted {
+            ensure!(!self.hub.cancel.is_set(), "It was stopped. Pull again to resume");
             sink(Event::Notice(format!(
                 "Quantizing to {quant}. This happens once, and takes a few minutes on a small machine."
             )));

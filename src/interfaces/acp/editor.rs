@@ -13,12 +13,17 @@ use agent_client_protocol::v1::schema::{
     ToolCallLocation, ToolCallStatus, ToolCallUpdate, ToolKind,
 };
 
-use crate::agent::turn::{Agent, describe};
+use crate::agent::turn::Agent;
 use crate::base::protocol::{Cancel, Channel, Consent, Effect, Event, Message, Outcome, Proposal, Role, ToolCall};
 use crate::base::text::{printable, random_id};
 
-const COMMANDS: [(&str, &str); 2] =
-    [("compress", "Compress the conversation now"), ("retry", "Answer the last message again")];
+/// Each with a hint at what follows it.
+const COMMANDS: [(&str, &str, &str); 4] = [
+    ("compress", "Compress the conversation now", ""),
+    ("retry", "Answer the last message again", ""),
+    ("plan", "Change nothing until a plan is accepted", "what to plan"),
+    ("accept", "Carry the plan out", ""),
+];
 const OPTIONS: [(&str, &str, PermissionOptionKind, Consent); 3] = [
     ("allow_once", "Allow", PermissionOptionKind::AllowOnce, Consent::Once),
     ("allow_always", "Always allow", PermissionOptionKind::AllowAlways, Consent::Always),
@@ -93,7 +98,7 @@ impl<'a> Editor<'a> {
         let asked = self.asked.take();
         let id = asked.clone().unwrap_or_else(|| ToolCallId::new(random_id(12)));
         let place = call.arguments["path"].as_str().map(|path| ToolCallLocation::new(self.workspace.join(path)));
-        let shown = schema::ToolCall::new(id.clone(), describe(call))
+        let shown = schema::ToolCall::new(id.clone(), call.summary())
             .kind(kind(&call.name))
             .status(ToolCallStatus::InProgress)
             .raw_input(call.arguments.clone())
@@ -140,7 +145,7 @@ impl<'a> Editor<'a> {
             let input = schema::AvailableCommandInput::Unstructured(schema::UnstructuredCommandInput::new(hint));
             schema::AvailableCommand::new(name, about).input((!hint.is_empty()).then_some(input))
         };
-        let mut all: Vec<_> = COMMANDS.iter().map(|(name, about)| command(name, about, "")).collect();
+        let mut all: Vec<_> = COMMANDS.iter().map(|(name, about, hint)| command(name, about, hint)).collect();
         let shelf = agent.skills.load().ok();
         let skills = shelf.iter().flat_map(|shelf| shelf.skills.iter().filter(|own| shelf.runnable(&own.name).is_ok()));
         all.extend(skills.map(|own| command(&own.name, &own.description, "its input")));
@@ -174,6 +179,11 @@ impl Channel for Editor<'_> {
             Event::Text(text) => self.chunk(SessionUpdate::AgentMessageChunk, &text),
             Event::Thinking(text) => self.chunk(SessionUpdate::AgentThoughtChunk, &text),
             Event::Cited(citation) => self.chunk(SessionUpdate::AgentMessageChunk, &format!("\n\n{}", citation.line())),
+            Event::Picture(image) => {
+                let block =
+                    schema::ContentBlock::Image(schema::ImageContent::new(image.data.clone(), image.media_type()));
+                self.update(SessionUpdate::AgentMessageChunk(ContentChunk::new(block)));
+            }
             Event::CallStarted(call) => self.start(&call),
             Event::CallEnded(step) => {
                 if self.running.iter().all(|(own, _)| *own != step.call.id) {

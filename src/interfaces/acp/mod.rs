@@ -51,6 +51,8 @@ struct Service {
     app: Mutex<App>,
     model: Option<String>,
     open: Mutex<HashMap<SessionId, Arc<Open>>>,
+    /// Whether a session begins in plan mode.
+    plans: bool,
     takes_notices: AtomicBool,
 }
 
@@ -111,7 +113,7 @@ impl Service {
                 return Ok((StopReason::EndTurn, None));
             }
             "/retry" => Ask { cancel: ask.cancel, ..app.retry() },
-            _ => ask,
+            _ => Ask { plans: (self.plans && session.messages.is_empty()).then_some(true), ..ask },
         };
         let turn = crate::app::Conversation { agent, session }.send(&ask, &mut editor, |_, _, _| {});
         let reason = match turn.error {
@@ -232,8 +234,8 @@ fn standard_streams() -> impl ConnectTo<acp::Agent> {
 }
 
 /// Until the editor closes the input.
-pub fn serve(app: App, model: Option<String>) -> Result<()> {
-    let service = Service { app: app.into(), model, open: Mutex::default(), takes_notices: false.into() };
+pub fn serve(app: App, model: Option<String>, plans: bool) -> Result<()> {
+    let service = Service { app: app.into(), model, plans, open: Mutex::default(), takes_notices: false.into() };
     let runtime = tokio::runtime::Builder::new_current_thread().build()?;
     let served = std::thread::scope(|scope| {
         let served = runtime.block_on(service.listen(scope));

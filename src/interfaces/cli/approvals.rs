@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::screen::Screen;
 use super::{Output, table};
-use crate::agent::turn::{HABIT, describe};
+use crate::agent::turn::HABIT;
 use crate::app::App;
 use crate::base::os::Resolved;
 use crate::base::protocol::Channel;
@@ -144,7 +144,7 @@ pub fn run(app: &App, command: Command, screen: &mut Screen) -> Result<Output> {
         Command::Log { limit } => return Ok(log(&app.store(sink)?.audited(limit)?)),
         Command::Deny { id } => {
             return Ok(Output {
-                text: format!("Dropped {}.", describe(&app.deny(&id, sink)?.call)),
+                text: format!("Dropped {}.", app.deny(&id, sink)?.call.summary()),
                 json: json!({ "denied": id }),
             });
         }

@@ -12,7 +12,7 @@ use super::screen::Screen;
 use super::{Output, Overrides, on_interrupt, provider, report};
 use crate::agent::turn::{Agent, Ask, Stop, Turn};
 use crate::app::{App, Conversation};
-use crate::base::protocol::{Channel, Citation, Event, Step, Usage};
+use crate::base::protocol::{Channel, Citation, Event, Step, Usage, WORKING};
 use crate::base::store::Session;
 use crate::base::text;
 
@@ -89,7 +89,14 @@ pub fn answer(mut app: App, options: &Options, screen: &mut Screen) -> Result<Pr
         app.agent(options.overrides.model.as_deref().or_else(|| app.model_of(resumed.as_ref()?)), sink)?;
     let mut session = resumed.map_or_else(|| app.new_session(&agent, &model, sink), Ok)?;
     session.model = model;
-    let ask = Ask { text: options.prompt.join(" "), piped, images, cancel: on_interrupt()?, ..Ask::default() };
+    let ask = Ask {
+        text: options.prompt.join(" "),
+        piped,
+        images,
+        plans: Some(options.overrides.plan),
+        cancel: on_interrupt()?,
+        ..Ask::default()
+    };
     Ok(Prepared { app, agent, session, ask })
 }
 
@@ -116,8 +123,16 @@ pub fn run(prepare: impl FnOnce(&mut Screen) -> Result<Prepared>, json: bool, st
     let mut screen = Screen::new(streams);
     let sent = prepare(&mut screen).and_then(|Prepared { app, agent, mut session, ask }| {
         let _claim = app.claim(&agent.store, &mut session)?;
+        screen.is_working = true;
+        screen.busy(WORKING);
         Ok(Conversation { agent: &agent, session: &mut session }.send(&ask, &mut screen, |session, turn, screen| {
+            screen.is_working = false;
+            let settled = app.settle_allowed(&agent, &session.id, &ask, turn);
+            turn.error = turn.error.take().or(settled.err());
             super::gateway::deliver_turn(&app, turn, screen);
+            if ask.allowed.is_some() {
+                super::gateway::deliver(&app, screen);
+            }
             print(Some(session), turn, std::mem::replace(screen, Screen::new(false)), [json, streams], started);
         }))
     });

@@ -9,11 +9,12 @@ use crossterm::terminal;
 
 use crate::base::os::Resolved;
 use crate::base::protocol::{Consent, Proposal, Risk, Shown};
-use crate::base::text::printable;
+use crate::base::text::{count, printable};
 
 const SHOWN_RULES: usize = 5;
 
-fn describe(Shown { title, text, hunks }: &Shown) -> String {
+/// With at most so many lines of its changes.
+pub fn describe(Shown { title, text, hunks }: &Shown, most: usize) -> String {
     let line = |(number, sign, text): &(usize, char, String)| {
         let line = style(format!("{number:>4} {sign} {text}")).for_stderr();
         let line = match sign {
@@ -24,15 +25,22 @@ fn describe(Shown { title, text, hunks }: &Shown) -> String {
         format!("\n{line}")
     };
     let text: String = printable(text).lines().map(|line| format!("\n  {line}")).collect();
-    let hunks: Vec<String> = hunks.iter().map(|hunk| hunk.iter().map(line).collect()).collect();
-    format!("{}{text}{}", style(printable(title)).for_stderr().bold(), hunks.join("\n     ⋮"))
+    let mut left = most;
+    let taken = hunks.iter().map(|hunk| {
+        hunk.iter().take_while(|_| left.checked_sub(1).map(|rest| left = rest).is_some()).map(line).collect()
+    });
+    let shown: Vec<String> = taken.filter(|hunk: &String| !hunk.is_empty()).collect();
+    let more = hunks.iter().map(Vec::len).sum::<usize>().saturating_sub(most);
+    let more =
+        if more > 0 { format!("\n     ⋮ {}, which /diff shows", count(more, "more line")) } else { String::new() };
+    format!("{}{text}{}{more}", style(printable(title)).for_stderr().bold(), shown.join("\n     ⋮"))
 }
 
 fn question(proposal: &Proposal) -> String {
     let Proposal { risk, details, rules, .. } = proposal;
     let line = |text: &String| printable(text).replace('\n', "␊");
     let here = std::env::current_dir().and_then(|folder| folder.resolved()).unwrap_or_default();
-    let mut lines: Vec<_> = proposal.shown(&here).iter().map(describe).collect();
+    let mut lines: Vec<_> = proposal.shown(&here).iter().map(|shown| describe(shown, usize::MAX)).collect();
     let level = style(format!("{risk:?} risk:")).for_stderr().bold();
     lines.push(format!(
         "{} it {}.",
@@ -111,7 +119,7 @@ mod tests {
         let write =
             Effect::Write { path: "a.txt".into(), before: Some("one\ntwo\n".into()), after: "one\n\x1b[2K2\n".into() };
         assert_eq!(
-            console::strip_ansi_codes(&describe(&write.shown("".as_ref()))),
+            console::strip_ansi_codes(&describe(&write.shown("".as_ref()), 9)),
             "Change a.txt\n   1   one\n   2 - two\n   2 + ␛[2K2"
         );
     }

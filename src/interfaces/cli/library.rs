@@ -105,7 +105,7 @@ fn embed(app: &App, cancel: &Cancel, sink: Sink) -> Result<()> {
     Ok(())
 }
 
-fn list(library: &Library, collection: Option<&str>, all: bool) -> Result<Output> {
+pub fn list(library: &Library, collection: Option<&str>, all: bool) -> Result<Output> {
     let sources = library.sources(collection)?;
     let (mut rows, mut documents) = (
         vec![["SOURCE", "COLLECTION", "DOCUMENTS", "FAILED"].map(String::from).to_vec()],
@@ -184,7 +184,7 @@ fn remove(library: &Library, paths: &[String], collection: Option<&str>) -> Resu
     })
 }
 
-fn search(library: &Library, query: &str, limit: usize) -> Result<Output> {
+pub fn search(library: &Library, query: &str, limit: usize) -> Result<Output> {
     ensure!(query.len() <= MAX_QUERY_BYTES, "The query is over 10 kB. Shorten it.");
     let (hits, terms) = (library.search(query, limit, &[])?, terms(query));
     let shown = |Hit { passage, .. }: &Hit| {

@@ -11,9 +11,23 @@ pub struct Markdown {
     /// The rows that `line` has on the screen.
     rows: Vec<String>,
     in_code: bool,
+    /// Whether it is a model's thinking, which goes to stderr, faint and as it is written.
+    is_thinking: bool,
 }
 
 impl Markdown {
+    pub fn thinking() -> Self {
+        Self { is_thinking: true, ..Self::default() }
+    }
+
+    pub fn is_mid_line(&self) -> bool {
+        !self.rows.is_empty()
+    }
+
+    fn term(&self) -> Term {
+        if self.is_thinking { Term::buffered_stderr() } else { Term::buffered_stdout() }
+    }
+
     pub fn push(&mut self, text: &str) {
         for piece in printable(text).split_inclusive('\n') {
             self.line += piece.trim_end_matches('\n');
@@ -32,19 +46,21 @@ impl Markdown {
     }
 
     fn end_line(&mut self) {
-        let term = Term::stdout();
-        drop(term.write_line(if term.is_term() { "" } else { &self.line }));
+        let term = self.term();
+        drop(term.write_line(if term.is_term() { "" } else { &self.line }).and_then(|()| term.flush()));
         self.in_code ^= is_fence(&self.line);
         self.line.clear();
         self.rows.clear();
     }
 
     fn draw(&mut self) -> std::io::Result<()> {
-        let term = Term::buffered_stdout();
+        let term = self.term();
         if !term.is_term() {
             return Ok(());
         }
-        let rows = wrap(&render(&self.line, self.in_code), usize::from(term.size().1).max(20) - 1);
+        let faint = || vec![(Style::new().for_stderr().dim().italic(), self.line.replace('\t', "    "))];
+        let runs = if self.is_thinking { faint() } else { render(&self.line, self.in_code) };
+        let rows = wrap(&runs, usize::from(term.size().1).max(20) - 1);
         let same = self.rows.iter().zip(&rows).take_while(|(old, new)| old == new).count();
         let from = same.min(self.rows.len().saturating_sub(1)).min(rows.len() - 1);
         term.move_cursor_up(self.rows.len().saturating_sub(from + 1))?;

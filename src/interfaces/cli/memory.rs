@@ -227,7 +227,7 @@ pub fn show(memory: &Memory) -> Result<Output> {
     Ok(output)
 }
 
-fn forget(app: &App, text: &str, dry_run: bool, yes: bool, sink: Sink) -> Result<Output> {
+pub fn forget(app: &App, text: &str, dry_run: bool, yes: bool, sink: Sink) -> Result<Output> {
     let what = app.records(sink)?.to_forget(text)?;
     // A script that gives the whole of a note has said exactly what goes.
     let is_sure = yes || matches!(what, Forget::Note { .. }) && !consent::can_confirm();

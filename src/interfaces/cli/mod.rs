@@ -12,6 +12,7 @@ mod diagnostics;
 mod gateway;
 mod gateway_setup;
 mod honcho;
+mod hooks;
 mod hud;
 mod library;
 mod markdown;
@@ -19,6 +20,7 @@ mod mcp;
 mod memory;
 mod model;
 mod overrides;
+mod pictures;
 mod provider;
 mod research;
 mod screen;
@@ -81,7 +83,7 @@ enum Command {
     /// List, fetch, convert and check models
     #[command(subcommand)]
     Model(model::Command),
-    /// List, show, export, import, compress and delete conversations
+    /// List, show, rename, branch, export, import, compress and delete conversations
     #[command(subcommand, alias = "sessions")]
     Session(session::Command),
     /// Search, add to and clear what Hestia remembers
@@ -134,6 +136,9 @@ enum Command {
     /// See and decide held actions, rules and the audit log
     #[command(subcommand)]
     Approvals(approvals::Command),
+    /// See the commands that run around tools, and trust this folder's
+    #[command(subcommand)]
+    Hooks(hooks::Command),
     /// Take back the last turn's changes to this folder
     Undo(undo::Options),
     /// See what has gone to cloud providers
@@ -300,6 +305,7 @@ fn dispatch(cli: Cli, started: Instant) -> Result<ExitCode> {
             return crate::knowledge::extract::serve(&job, &path).map(|()| ExitCode::SUCCESS);
         }
         Command::Approvals(command) => approvals::run(&app()?, command, &mut screen)?,
+        Command::Hooks(command) => hooks::run(&app()?, Some(command))?,
         Command::Undo(options) => return undo::run(&app()?, options, cli.json),
         Command::Provider(provider::Command::List) => provider::list(&app()?, &mut |event| screen.show(event))?,
         Command::Model(command) => model::run(app()?, command, &mut screen)?,
@@ -322,7 +328,7 @@ fn dispatch(cli: Cli, started: Instant) -> Result<ExitCode> {
         Command::Acp(overrides) => {
             let mut app = app()?;
             overrides.apply(&mut app);
-            return crate::interfaces::acp::serve(app, overrides.model).map(|()| ExitCode::SUCCESS);
+            return crate::interfaces::acp::serve(app, overrides.model, overrides.plan).map(|()| ExitCode::SUCCESS);
         }
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -31,6 +31,9 @@ pub struct Overrides {
     /// Whether a local model thinks before it answers
     #[arg(long, value_name = "WHEN")]
     pub(super) think: Option<Think>,
+    /// Change nothing, and answer with a plan
+    #[arg(long)]
+    pub(super) plan: bool,
     /// Use only this collection of the library
     #[arg(long, value_name = "NAME")]
     collection: Option<String>,

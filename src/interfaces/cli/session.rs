@@ -21,6 +21,18 @@ pub enum Command {
     List,
     /// Print a session to read
     Show { id: String },
+    /// Give a session a title, which then stays
+    Rename { id: String, title: String },
+    /// Start a new session from the first turns of another, which stays as it is
+    Branch {
+        id: String,
+        /// How many turns to keep; by default, all
+        #[arg(long, value_name = "N")]
+        at: Option<usize>,
+        /// Also take back what the later turns have changed in files
+        #[arg(long)]
+        files: bool,
+    },
     /// Print a whole session as one line of JSON
     Export { id: String },
     /// Add sessions from JSON Lines: {title, started_at, messages: [{role, content, name?}]}
@@ -141,6 +153,17 @@ pub fn run(mut app: App, command: Command, screen: &mut Screen) -> Result<Output
             let heading = format!("Session {id}, {origin}: {title}\n{summary}");
             let text = format!("{}\n{}", heading.trim_end(), transcript(messages));
             Output { text, json: json!(session) }
+        }
+        Command::Rename { id, title } => {
+            let id = store.session(&id)?.id;
+            store.rename(&id, &title)?;
+            Output { text: format!("Renamed session {id}."), json: json!(store.summary(&id)?) }
+        }
+        Command::Branch { id, at, files } => {
+            let from = store.session(&id)?;
+            app.go_to(&from.workspace);
+            let id = app.branch(&from, at.unwrap_or(from.turns().len()), files, &mut |event| screen.show(event))?.id;
+            Output { text: format!("To go on: hestia chat --session {id}"), json: json!({ "session": id }) }
         }
         Command::Export { id } => {
             let json = json!(store.session(&id)?);

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::live::{Chat, Page};
 use super::{Gateway, Link};
-use crate::agent::turn::{Agent, Ask, Stop, Turn, describe};
+use crate::agent::turn::{Agent, Ask, Stop, Turn, last_request};
 use crate::app::{App, Conversation, staged};
 use crate::base::protocol::{Cancel, Citation};
 use crate::base::store::{Attachment, Begun, Enclosure, Held, Incoming, Outgoing, Seat, Session, Store, Thread};
@@ -43,6 +43,10 @@ const HELP: &str = "Write or speak to me, or send a document or a photo with a q
 /new starts a new session
 /resume goes on with your latest other session, such as the terminal's; /resume ID with that one
 /stop stops the answer
+/steer TEXT corrects the answer that is under way
+/plan TEXT changes nothing until you /accept the plan
+/retry answers your last message again
+/branch N goes on from turn N, in a new session
 /undo takes back this session's last changes to files
 /voice on answers a voice note aloud too; /voice off ends that
 /NAME runs a skill
@@ -56,7 +60,9 @@ pub fn is_yes(text: &str) -> bool {
 pub fn command(text: &str) -> Option<(&str, &str)> {
     let rest = text.strip_prefix(['/', '!'])?;
     let (name, argument) = rest.split_once(char::is_whitespace).unwrap_or((rest, ""));
-    ["start", "help", "new", "resume", "stop", "undo", "voice"].contains(&name).then_some((name, argument.trim()))
+    ["start", "help", "new", "resume", "stop", "steer", "plan", "accept", "retry", "branch", "undo", "voice"]
+        .contains(&name)
+        .then_some((name, argument.trim()))
 }
 
 struct Exchange<'a> {
@@ -168,10 +174,11 @@ impl Exchange<'_> {
             self.thread.session.clone_from(&session.id);
             let new = session.messages.get(after..).unwrap_or_default();
             let held = self.store.held()?.into_iter().rfind(|held| held.session == session.id);
-            let calls: Vec<_> = new.iter().flat_map(|message| &message.calls).map(describe).collect();
+            let calls: Vec<_> =
+                new.iter().flat_map(|message| &message.calls).map(crate::base::protocol::ToolCall::summary).collect();
             let phrase = |key| self.app.prompts()?.phrase(key, serde_json::json!({}));
             let (cancelled, failed) = (phrase("stopped_cancelled")?, phrase("stopped_error")?);
-            let is_whole = |text: &str| !text.ends_with(&cancelled) && text != failed;
+            let is_whole = |text: &str| !text.ends_with(&cancelled) && !text.ends_with(&failed);
             match new.last().filter(|last| last.is_answer() && is_whole(&last.content) && new.len() > 1) {
                 Some(_) if let Some(held) = held.filter(|_| !calls.is_empty()) => {
                     return self.ask_about(&held, None).map(Some);
@@ -193,7 +200,7 @@ impl Exchange<'_> {
     fn ask_about(&mut self, held: &Held, question: Option<String>) -> Result<String> {
         self.thread.asked = Some((held.id.clone(), self.store.last_received()?));
         let question =
-            question.unwrap_or_else(|| format!("{}: it {}.", describe(&held.call), held.details.join("; it ")));
+            question.unwrap_or_else(|| format!("{}: it {}.", held.call.summary(), held.details.join("; it ")));
         Ok(format!("This needs your approval.\n{question}\nGo ahead? Answer yes or no."))
     }
 
@@ -215,6 +222,25 @@ impl Exchange<'_> {
                 format!("Going on with “{}”. My last words were:\n{last}", session.title)
             }
             "undo" => self.undo(None)?,
+            "plan" | "accept" => self.turn(Ask { text: format!("/{name} {argument}"), ..Ask::default() })?,
+            "retry" => self.turn(self.app.retry())?,
+            "steer" if !argument.is_empty() => {
+                let messages = self.session().map(|session| session.messages).unwrap_or_default();
+                let turn = &messages[last_request(&messages).unwrap_or(0)..];
+                match turn.iter().any(|own| own.steers && own.content == argument) {
+                    true => "I have taken that into account.".into(),
+                    false => self.turn(Ask { text: argument.into(), ..Ask::default() })?,
+                }
+            }
+            "branch" => {
+                let from = self.session().context("There is no session to branch yet")?;
+                let turns = argument
+                    .parse()
+                    .ok()
+                    .with_context(|| format!("Write /branch N, with N up to {}", from.turns().len()))?;
+                self.thread.session = self.app.branch(&from, turns, false, &mut drop)?.id;
+                format!("This is a branch from turn {turns}. /resume {} goes back to the whole.", from.id)
+            }
             "voice" => {
                 ensure!(["", "on", "off"].contains(&argument), "Write /voice on or /voice off.");
                 self.thread.speaks = argument == "on" || argument.is_empty() && !self.thread.speaks;
@@ -287,6 +313,7 @@ impl Exchange<'_> {
 
     fn turn(&mut self, ask: Ask) -> Result<String> {
         let stored = self.session();
+        self.app.processes = self.gateway.host.first.processes.clone();
         let (agent, model) = self.app.agent(None, &mut drop)?;
         let mut session = Session {
             model: model.clone(),
@@ -305,6 +332,8 @@ impl Exchange<'_> {
         (begun.tries, begun.session, begun.after) = (begun.tries + 1, session.id.clone(), session.messages.len());
         self.store.note_begun(self.message.id, begun)?;
         self.thread.session.clone_from(&session.id);
+        let pending =
+            self.gateway.working.lock().get(&self.message.seat).map(|work| work.pending.clone()).unwrap_or_default();
         let page = Page::default();
         let mut chat =
             Chat { page: &page, workspace: agent.cx.workspace.root().to_owned(), question: None, notices: Vec::new() };
@@ -313,7 +342,7 @@ impl Exchange<'_> {
             let shown = scope.spawn(|| page.show(link, store, message));
             let work = std::panic::AssertUnwindSafe(|| {
                 Conversation { agent: &agent, session: &mut session }
-                    .answer(&Ask { cancel: self.cancel.clone(), ..ask }, &mut chat)
+                    .answer(&Ask { cancel: self.cancel.clone(), pending, ..ask }, &mut chat)
             });
             let turn = std::panic::catch_unwind(work)
                 .unwrap_or_else(|_| Turn::failed(anyhow!("Hestia broke down. Its log says where")));

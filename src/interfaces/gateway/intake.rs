@@ -93,6 +93,9 @@ impl Gateway {
         if command(&message.text) == Some(("stop", "")) {
             let work = working.get(&seat).filter(|work| !work.is_tidying).inspect(|work| work.cancel.set(true));
             self.answer(&message, if work.is_some() { "Stopping." } else { "Nothing is being answered." }, None)?;
+        } else if let (Some(("steer", text)), Some(work)) = (command(&message.text), working.get(&seat)) {
+            // It stays in the inbox, and is a turn of its own if this one has no step left to take it at.
+            drop((!text.is_empty()).then(|| work.pending.push(text)));
         } else if store.unanswered()?.iter().filter(|other| other.seat == seat).count() > MOST_WAITING {
             self.answer(
                 &message,

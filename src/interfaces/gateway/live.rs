@@ -9,7 +9,7 @@ use super::Link;
 use super::text::split;
 use crate::base::protocol::{Channel, Consent, Event, Proposal, Shown};
 use crate::base::store::{Begun, Incoming, Store};
-use crate::base::text::{printable, random_id};
+use crate::base::text::{fenced, printable, random_id};
 
 const TYPING_EVERY: Duration = Duration::from_secs(4);
 /// An answer that takes less is sent whole. Each edit waits a quarter longer than the last.
@@ -39,9 +39,7 @@ pub struct Chat<'a> {
 fn describe(Shown { title, text, hunks }: &Shown) -> String {
     let lines = hunks.iter().flatten().map(|(_, sign, line)| format!("{sign} {line}"));
     let body = printable(&text.lines().map(String::from).chain(lines).collect::<Vec<_>>().join("\n"));
-    // A fence that is longer than any in the text cannot be closed by it.
-    let fence = "`".repeat(body.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
-    if body.is_empty() { printable(title) } else { format!("{}\n{fence}\n{body}\n{fence}", printable(title)) }
+    if body.is_empty() { printable(title) } else { format!("{}\n{}", printable(title), fenced(&body)) }
 }
 
 impl Channel for Chat<'_> {

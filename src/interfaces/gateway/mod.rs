@@ -30,7 +30,7 @@ use serde::Serialize;
 use crate::app::{App, Host};
 use crate::base::config::{private_file, private_folder};
 use crate::base::net::Net;
-use crate::base::protocol::Cancel;
+use crate::base::protocol::{Cancel, Pending};
 use crate::base::store::Seat;
 use intake::Mailbox;
 use platform::{Platform, Trouble};
@@ -65,6 +65,7 @@ pub struct Link {
 /// A message that is being answered, or whose answer is out and whose memory is being seen to.
 struct Working {
     cancel: Cancel,
+    pending: Pending,
     is_tidying: bool,
 }
 
@@ -226,7 +227,7 @@ impl Gateway {
                 gateway.working.lock().remove(&seat);
                 gateway.ring();
             })?;
-            working.insert(seat, Working { cancel, is_tidying: false });
+            working.insert(seat, Working { cancel, pending: Pending::default(), is_tidying: false });
         }
         Ok(())
     }

@@ -40,6 +40,9 @@ pub fn start(server: Arc<Server>) {
             if let Err(error) = forget(&server) {
                 tracing::error!("Forgetting: {error:#}");
             }
+            if let Err(error) = super::dashboard::tell_of_processes(&server) {
+                tracing::error!("Background commands: {error:#}");
+            }
             let mut round = || {
                 if beat.is_none_or(|at| at.elapsed() > BEAT) {
                     beat = Some(Instant::now());

@@ -105,6 +105,7 @@ pub fn run(host: Host, on_ready: impl FnOnce(SocketAddr)) -> Result<()> {
         let host = host.clone();
         tokio::task::spawn_blocking(move || {
             host.model_hosts().iter().for_each(|own| own.stop(GRACE));
+            host.first.processes.drop_where(|_| true);
             gateway::send_last(&host.first);
             crate::agent::tools::browser::close_kept(true);
         })

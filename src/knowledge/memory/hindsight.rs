@@ -81,7 +81,7 @@ impl Memory {
     /// Reviews the turn that a request opened, unless it is gone.
     pub(super) fn review(&self, session: &Session, request: i64, side_query: SideQuery, sink: Sink) -> Result<()> {
         let Some(start) = session.messages.iter().position(|message| message.id == request) else { return Ok(()) };
-        let length = 1 + session.messages[start + 1..].iter().take_while(|message| !message.is_request()).count();
+        let length = 1 + session.messages[start + 1..].iter().take_while(|message| !message.opens_turn()).count();
         let turn = &session.messages[start..start + length];
         let [task_type, summary, decisions, lesson, risk] = side_query.fill(
             "review.j2",

@@ -81,7 +81,7 @@ impl Memory {
         for message in unreflected(session).cloned().collect::<Vec<_>>() {
             let said = forget::remainder(&message.content);
             // A message with a name is from an import, and its speaker need not be the user.
-            if message.name.is_empty() && said.contains(char::is_alphabetic) && !said.starts_with('/') {
+            if message.name.is_empty() && said.contains(char::is_alphabetic) && !said.starts_with(['/', '!']) {
                 self.keep_told(session, &message, told(&said, side_query, sink)?, side_query, sink)?;
             }
             session.reflected = message.id;

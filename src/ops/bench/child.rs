@@ -2,7 +2,7 @@
 
 use std::io::{Seek, Write};
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Output};
 
 use anyhow::{Result, bail, ensure};
 use serde::de::DeserializeOwned;
@@ -13,6 +13,7 @@ use super::{bfcl, needle, quality, speed};
 use crate::app::App;
 use crate::base::config::{self, Launch};
 use crate::base::os;
+use crate::base::protocol::Cancel;
 use crate::base::text::one_line;
 use crate::inference::engine::Engine;
 use crate::inference::models::Machine;
@@ -75,7 +76,7 @@ impl Job {
         // It fetches nothing, and reaches only the workers.
         command.args(["--json", "bench", "measure"]).args(self.setting.engine.rpc.is_empty().then_some("--offline"));
         command.env("HESTIA_HOME", &app.paths.profile);
-        let output = command.env("HESTIA_PROFILE", "default").stdin(input).output()?;
+        let output = output_of(command.env("HESTIA_PROFILE", "default").stdin(input), &app.models.hub.cancel)?;
         let said: Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
         let complaint = String::from_utf8_lossy(&output.stderr);
         match (os::fatal_signal(output.status), said["error"].as_str()) {
@@ -86,6 +87,18 @@ impl Job {
         }
         Ok(serde_json::from_value(said)?)
     }
+}
+
+/// As `Command::output`, unless it is cancelled.
+fn output_of(command: &mut Command, cancel: &Cancel) -> Result<Output> {
+    let files = [tempfile::NamedTempFile::new()?, tempfile::NamedTempFile::new()?];
+    let mut child = command.stdout(files[0].reopen()?).stderr(files[1].reopen()?).spawn()?;
+    while child.try_wait()?.is_none() && !cancel.is_set() {
+        std::thread::sleep(std::time::Duration::from_millis(50));
+    }
+    let status = child.kill().and_then(|()| child.wait())?;
+    ensure!(!cancel.is_set(), "It was stopped");
+    Ok(Output { status, stdout: std::fs::read(&files[0])?, stderr: std::fs::read(&files[1])? })
 }
 
 /// The child's side.

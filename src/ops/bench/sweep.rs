@@ -117,6 +117,7 @@ impl<'a> Sweep<'a> {
         let (reference, cells) = (reference.ok(), self.matrix.cells()?);
         let mut rows = Vec::new();
         for (done, (quant, mut row)) in cells.into_iter().enumerate() {
+            anyhow::ensure!(!self.app.models.hub.cancel.is_set(), "It was stopped");
             let measured = self.matrix.obtain(self.app, quant, &self.folder, sink).and_then(|model| {
                 sink(Event::Progress { label: "Measuring", done, total: estimate.cells });
                 self.measure(&model, reference.as_ref(), &mut row)

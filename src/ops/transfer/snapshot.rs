@@ -15,7 +15,7 @@ use crate::base::store::Store;
 use crate::base::text;
 
 /// What `--clone` takes.
-pub const SETTINGS: [&str; 5] = ["config.toml", "rules.toml", "mcp.json", "SOUL.md", "prompts"];
+pub const SETTINGS: [&str; 6] = ["config.toml", "rules.toml", "hooks.toml", "mcp.json", "SOUL.md", "prompts"];
 /// What each user has.
 const OWN: [&str; 4] = ["memories", "skills", "library", "workspace"];
 pub const DATABASE: &str = "state.db";

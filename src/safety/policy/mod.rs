@@ -23,6 +23,8 @@ pub use rules::{Operation, Rule, Rules, Ruling};
 pub use survey::Survey;
 use survey::{Finding, Subject};
 
+pub const PLANNING: &str = "nothing may change until the user has accepted a plan";
+
 /// What the gate judges by.
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
@@ -40,6 +42,8 @@ pub struct Settings {
     own_variables: Vec<String>,
     /// The one part of that folder which may be read.
     skills: Option<PathBuf>,
+    /// What commands may keep a cache in.
+    cache: Option<PathBuf>,
     /// The places of the user's keys and logins.
     private: Vec<PathBuf>,
 }
@@ -54,7 +58,9 @@ impl Settings {
             }
         }
         // Settings may be links into a dotfiles folder.
-        own.extend([paths.config(), paths.rules(), paths.mcp()].into_iter().filter(|path| path.is_symlink()));
+        own.extend(
+            [paths.config(), paths.rules(), paths.mcp(), paths.hooks()].into_iter().filter(|path| path.is_symlink()),
+        );
         let real = |places: Vec<PathBuf>| {
             let places = places.into_iter().filter_map(|place| real_path(&place).ok());
             // A workspace that the user has chosen inside such a place is not kept from them.
@@ -79,6 +85,7 @@ impl Settings {
             own: real(own),
             own_variables,
             skills: real_path(&paths.skills()).ok(),
+            cache: real_path(&paths.command_cache(workspace)).ok(),
             private: real(secrets::places()),
         })
     }
@@ -165,6 +172,8 @@ struct State {
     granted: Vec<(String, Rule)>,
     /// The guarded files that may be read in this turn.
     opened: Vec<PathBuf>,
+    /// Whether nothing may change in this turn.
+    is_planning: bool,
     /// The rules as they were at the last judgement.
     rules: Vec<Rule>,
 }
@@ -185,8 +194,13 @@ impl Gate {
         self.state().settings = settings;
     }
 
-    pub fn begin_turn(&self) -> Result<()> {
+    pub fn is_planning(&self) -> bool {
+        self.state().is_planning
+    }
+
+    pub fn begin_turn(&self, is_planning: bool) -> Result<()> {
         self.state().opened.clear();
+        self.state().is_planning = is_planning;
         self.rules().map(drop)
     }
 
@@ -229,6 +243,9 @@ impl Gate {
         };
         if let Some(cause) = &survey.forbidden {
             return decided(Verdict::Block, "hestia", cause.clone());
+        }
+        if self.is_planning() && !survey.changes_nothing(effects) {
+            return decided(Verdict::Block, "hestia", PLANNING.into());
         }
         if let Some(rule) = survey.findings.iter().find_map(|finding| touches(Ruling::Block, finding)) {
             return decided(Verdict::Block, "rule", rule.to_string());

@@ -169,7 +169,9 @@ impl Survey {
                 Effect::Linger if survey.opaque || !survey.changed.is_empty() => {
                     survey.raise(Risk::High, "keeps running, so undo cannot cover what it changes");
                 }
-                Effect::Linger => {}
+                Effect::Linger | Effect::Steer { risk: Risk::Low, .. } => {}
+                Effect::Steer { risk, .. } => survey
+                    .raise(*risk, "types to a program that may change files or reach out, and undo cannot cover that"),
                 Effect::Call { tool, url, risk, .. } => {
                     url.iter().for_each(|url| survey.fetch(url, false));
                     (survey.runs, survey.opaque) = (url.is_none(), url.is_none() && *risk > Risk::Low);
@@ -403,6 +405,8 @@ impl Survey {
             (self.access.unconfined, self.access.network) = (true, true);
             self.raise(Risk::High, &format!("has no sandbox, because {cause}"));
         }
+        // What has been let out of the workspace means the user's own home by `~`.
+        self.access.cache = self.settings.cache.clone().filter(|_| self.opaque && !self.reaches_out());
     }
 
     /// The other machine on which commands run, if there is one. An SDK reaches hosts of its own, so no list can allow it offline.
@@ -453,6 +457,18 @@ impl Survey {
             || writable.iter().any(|place| !place.starts_with(&self.settings.workspace))
             || self.shows_secrets()
             || self.findings.iter().any(|finding| finding.operation == Operation::Network)
+    }
+
+    /// Whether it only looks, here and elsewhere. A command that does has no place to write in.
+    pub(super) fn changes_nothing(&self, effects: &[Effect]) -> bool {
+        let Access { writable, network, unconfined, .. } = &self.access;
+        let is_closed = !self.opaque && self.changed.is_empty() && writable.is_empty() && !network && !unconfined;
+        effects.iter().all(|effect| match effect {
+            Effect::Read(_) | Effect::Fetch { .. } => true,
+            Effect::Run(..) => is_closed,
+            Effect::Call { risk, .. } => *risk == Risk::Low,
+            _ => false,
+        })
     }
 
     /// Whether what it is asked for is to read a secret.

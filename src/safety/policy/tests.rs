@@ -94,7 +94,7 @@ fn a_rule_covers_its_folder_pattern_and_operation_and_no_more() {
     }
     assert!(folder.cx.is_guarded("notes.txt"));
     std::fs::write(folder.cx.gate.settings().rules.0, "[[rule]]\noperation = \"erase\"").unwrap();
-    assert_has(&failure(folder.cx.gate.begin_turn()), "line 2");
+    assert_has(&failure(folder.cx.gate.begin_turn(false)), "line 2");
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::process::Stdio;
 use anyhow::Result;
 
 use super::hosted;
-use super::process::{Ending, Printed, run_with};
+use super::process::{Ending, Printed, Wiring, run_with};
 use crate::base::config::{Backend, Terminal, expand_home};
 use crate::base::os::{self, quote};
 use crate::base::protocol::{Access, Permit};
@@ -134,7 +134,7 @@ pub fn run_on(
     script: &str,
     folder: &Path,
     permit: &Permit,
-    input: Stdio,
+    input: impl Into<Wiring>,
     printed: &Printed,
 ) -> Result<Ending> {
     if settings.backend == Backend::Local {
@@ -149,7 +149,7 @@ pub fn run_on(
         withheld: permit.access.withheld.clone(),
         ..Access::default()
     };
-    let launch = |arguments: &[String], permit: &Permit, input, printed: &Printed| {
+    let launch = |arguments: &[String], permit: &Permit, input: Wiring, printed: &Printed| {
         let line: Vec<_> = [settings.program()].iter().chain(arguments).cloned().collect();
         run_with(
             os::program(&line),
@@ -163,20 +163,20 @@ pub fn run_on(
     let (patient, info) =
         (Permit { time: std::time::Duration::from_secs(30), ..Permit::default() }, Printed::default());
     if settings.backend == Backend::Docker {
-        launch(&words(["info", "--format", "{{json .}}"]), &patient, Stdio::null(), &info)?;
+        launch(&words(["info", "--format", "{{json .}}"]), &patient, Stdio::null().into(), &info)?;
     }
     let arguments = match settings.backend {
         Backend::Ssh => ssh(settings, script),
         _ if settings.is_hosted() => hosted::running(settings, folder, &name, script, permit.time),
         _ => container(settings, [&name, &container_user(&info.text())], script, folder, &permit.access, empty.path()),
     };
-    let ending = launch(&arguments, permit, input, printed)?;
+    let ending = launch(&arguments, permit, input.into(), printed)?;
     let ender = match settings.backend {
         Backend::Docker => Some(words(["rm", "--force", &name])),
         _ => settings.is_hosted().then(|| hosted::ending(settings, folder, &name)),
     };
     if let Some(ender) = ender.filter(|_| !matches!(ending, Ending::Exited(Some(_)))) {
-        launch(&ender, &patient, Stdio::null(), &Printed::default())?;
+        launch(&ender, &patient, Stdio::null().into(), &Printed::default())?;
     }
     Ok(ending)
 }

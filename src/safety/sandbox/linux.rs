@@ -25,7 +25,9 @@ pub fn confined(mut command: Command, access: &Access) -> Result<Command> {
     let files = (!access.unconfined).then(|| file_rules(access)).transpose()?;
     let calls = (!access.network).then(call_filter).transpose()?;
     let is_guarded = !access.unconfined && attributes::can_be_guarded();
-    let attributes = is_guarded.then(|| attributes::guard(access.writable.clone())).transpose()?;
+    let attributes = is_guarded
+        .then(|| attributes::guard(access.writable.iter().chain(&access.cache).cloned().collect()))
+        .transpose()?;
     let restrict = move || {
         attributes.iter().try_for_each(|guard| guard())?;
         if let Some(rules) = &files {
@@ -64,13 +66,16 @@ fn around(path: &Path, hidden: &[PathBuf], found: &mut Vec<PathBuf>) {
 fn file_rules(access: &Access) -> Result<OwnedFd> {
     let (write, mut readable) = (AccessFs::from_write(ABI::V3), Vec::new());
     around(Path::new("/"), &access.hidden, &mut readable);
-    readable.extend(access.shown.iter().cloned());
+    readable.extend(access.shown.iter().chain(&access.cache).cloned());
     let rules = Ruleset::default()
         .handle_access(write | AccessFs::ReadFile)?
         .scope(Scope::Signal)?
         .create()?
         .add_rules(path_beneath_rules(readable, AccessFs::ReadFile))?
-        .add_rules(path_beneath_rules(&access.writable, write & !(AccessFs::MakeBlock | AccessFs::MakeChar)))?
+        .add_rules(path_beneath_rules(
+            access.writable.iter().chain(&access.cache),
+            write & !(AccessFs::MakeBlock | AccessFs::MakeChar),
+        ))?
         .add_rules(path_beneath_rules(DEVICES, AccessFs::WriteFile | AccessFs::Truncate))?;
     Option::from(rules).context("this kernel has no Landlock (Linux 5.13 or later has)")
 }

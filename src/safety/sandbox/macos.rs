@@ -23,7 +23,10 @@ pub fn confined(inner: Command, access: &Access) -> Result<Command> {
     let writable = access.writable.iter().map(|path| ("allow file-write*", path));
     let hidden = access.hidden.iter().map(|path| ("deny file-read-data file-write*", path));
     let shown = access.shown.iter().map(|path| ("allow file-read-data", path));
-    for (index, (rule, path)) in writable.chain(hidden).chain(shown).filter(|_| !access.unconfined).enumerate() {
+    let cache = access.cache.iter().map(|path| ("allow file-read-data file-write*", path));
+    for (index, (rule, path)) in
+        writable.chain(hidden).chain(shown).chain(cache).filter(|_| !access.unconfined).enumerate()
+    {
         // As a parameter, a folder's name is never read as part of the profile.
         profile.push(format!("({rule} (subpath (param \"P{index}\")))"));
         let mut parameter = OsString::from(format!("P{index}="));

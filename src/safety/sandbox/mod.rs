@@ -3,6 +3,7 @@
 #[cfg(target_os = "linux")]
 mod attributes;
 mod backend;
+mod home;
 mod hosted;
 #[cfg(target_os = "linux")]
 mod linux;
@@ -19,7 +20,7 @@ use linux::confined;
 use macos::confined;
 
 pub use backend::run_on;
-pub use process::{Ending, Printed, command, run, run_with, unavailable};
+pub use process::{Ending, Printed, Wiring, command, run, run_with, unavailable};
 pub use workspace::Workspace;
 
 /// Whether a command is kept from changing modes, owners and times where it may not write.

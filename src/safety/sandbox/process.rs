@@ -1,7 +1,8 @@
 //! Running a shell command under time and output limits.
 
 use std::collections::VecDeque;
-use std::io::{PipeReader, Read};
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{RecvTimeoutError, SyncSender, sync_channel};
@@ -11,6 +12,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
 
+use super::home;
+use crate::base::config::{Backend, Terminal};
 use crate::base::os::{self, Resolved};
 use crate::base::protocol::{Access, Permit};
 use crate::base::secrets;
@@ -27,6 +30,47 @@ pub enum Ending {
     TimedOut,
     TooMuchOutput,
     Cancelled,
+}
+
+impl Ending {
+    pub fn cause(&self, permit: &Permit) -> String {
+        match self {
+            Self::Exited(Some(code)) => format!("exit status {code}"),
+            Self::Exited(None) => "ended by a signal".to_owned(),
+            Self::TimedOut => format!("stopped after {} s (tools.timeout_seconds)", permit.time.as_secs()),
+            Self::TooMuchOutput => "stopped for printing too much".to_owned(),
+            Self::Cancelled => "stopped by the user".to_owned(),
+        }
+    }
+}
+
+/// What a command reads from.
+pub enum Wiring {
+    Input(Stdio),
+    /// A terminal device, which it prints on too: our end, and its own.
+    Terminal(File, File),
+}
+
+impl Wiring {
+    /// For a command that can be typed to, with what the typing goes into. Only one on this machine gets a terminal.
+    pub fn typed_to(place: &Terminal) -> Result<(Self, File)> {
+        match os::open_terminal().filter(|_| place.backend == Backend::Local).transpose()? {
+            Some((ours, its)) => Ok((Self::Terminal(ours.try_clone()?, its), ours)),
+            None => Ok(std::io::pipe().map(|(reader, writer)| (Self::Input(reader.into()), os::file_of(writer)))?),
+        }
+    }
+}
+
+impl From<Stdio> for Wiring {
+    fn from(input: Stdio) -> Self {
+        Self::Input(input)
+    }
+}
+
+impl From<File> for Wiring {
+    fn from(input: File) -> Self {
+        Self::Input(input.into())
+    }
 }
 
 /// Why no sandbox can be had here, if none can.
@@ -108,12 +152,40 @@ pub fn run(script: &str, folder: &Path, permit: &Permit) -> Result<(String, Endi
     run_with(os::shell(script), folder, permit, Stdio::null(), &printed).map(|ending| (printed.text(), ending))
 }
 
-pub fn run_with(inner: Command, folder: &Path, permit: &Permit, input: Stdio, printed: &Printed) -> Result<Ending> {
+pub fn run_with(
+    inner: Command,
+    folder: &Path,
+    permit: &Permit,
+    input: impl Into<Wiring>,
+    printed: &Printed,
+) -> Result<Ending> {
     let (scratch, mut access) = (tempfile::Builder::new().prefix("hestia-").tempdir()?, permit.access.clone());
+    let (own_home, temporary) = (scratch.path().join("home"), scratch.path().join("tmp"));
+    std::fs::create_dir(&temporary)?;
+    access.cache.iter().try_for_each(|cache| crate::base::config::private_folder(cache))?;
     access.writable.push(scratch.path().resolved()?);
-    let (mut command, (reader, writer)) = (command(inner, &access)?, std::io::pipe()?);
-    command.current_dir(folder).env("TMPDIR", scratch.path()).env("PAGER", "cat").env("NO_COLOR", "1");
-    command.stdin(input).stdout(writer.try_clone()?).stderr(writer);
+    let mut command = command(inner, &access)?;
+    access.cache.iter().try_for_each(|cache| home::give(&mut command, &own_home, cache))?;
+    command.envs(home::path_with_environment().map(|path| ("PATH", path)));
+    command
+        .current_dir(folder)
+        .env("TMPDIR", temporary)
+        .env("PAGER", "cat")
+        .env("NO_COLOR", "1")
+        .env("MPLBACKEND", "Agg");
+    let reader = match input.into() {
+        Wiring::Input(input) => {
+            let (reader, writer) = std::io::pipe()?;
+            command.stdin(input).stdout(writer.try_clone()?).stderr(writer);
+            os::file_of(reader)
+        }
+        Wiring::Terminal(ours, its) => {
+            os::control_from_input(
+                command.stdin(its.try_clone()?).stdout(its.try_clone()?).stderr(its).env("TERM", "dumb"),
+            );
+            ours
+        }
+    };
     let mut child = command.spawn().context("the command could not start")?;
     os::begin_group(child.id()).context("the command could not start")?;
     // It holds the pipe's other end.
@@ -121,10 +193,11 @@ pub fn run_with(inner: Command, folder: &Path, permit: &Permit, input: Stdio, pr
     let watched = watch(&mut child, reader, permit, printed);
     os::end_group(child.id());
     child.wait()?;
+    home::left_behind(&own_home).map(|note| printed.take(note.as_bytes()));
     watched
 }
 
-fn watch(child: &mut Child, reader: PipeReader, permit: &Permit, output: &Printed) -> Result<Ending> {
+fn watch(child: &mut Child, reader: File, permit: &Permit, output: &Printed) -> Result<Ending> {
     let ((sender, chunks), Permit { time, cancel, .. }) = (sync_channel::<Vec<u8>>(16), permit);
     std::thread::spawn(move || forward(reader, &sender));
     let (began, tick) = (Instant::now(), Duration::from_millis(10));
@@ -154,7 +227,7 @@ fn watch(child: &mut Child, reader: PipeReader, permit: &Permit, output: &Printe
     Ok(ending)
 }
 
-fn forward(mut reader: PipeReader, sender: &SyncSender<Vec<u8>>) {
+fn forward(mut reader: File, sender: &SyncSender<Vec<u8>>) {
     let mut buffer = vec![0; 64 * 1024];
     while let Ok(length @ 1..) = reader.read(&mut buffer) {
         if sender.send(buffer[..length].to_vec()).is_err() {

@@ -1,6 +1,7 @@
 //! Checkpoints: the state of files before an action, and what the action made of them.
 
 mod blobs;
+mod changes;
 mod erase;
 mod losses;
 mod plan;

@@ -130,7 +130,10 @@ fn show_all(briefing: &mut Briefing, names: Vec<String>, tokens: usize, sink: Si
                 texts.push(text);
                 briefing.message.files.push(name);
             }
-            Err(error) => texts.push(briefing.phrase("unreadable", json!({ "cause": format!("{error:#}") }))?),
+            Err(error) => {
+                is_marked.then(|| sink(Event::Notice(format!("Not attached: {error:#}."))));
+                texts.push(briefing.phrase("unreadable", json!({ "cause": format!("{error:#}") }))?);
+            }
         }
     }
     Ok(texts.join("\n\n"))

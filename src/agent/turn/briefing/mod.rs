@@ -5,6 +5,7 @@ mod images;
 mod library;
 mod memories;
 mod nearby;
+mod python;
 mod skills;
 
 use anyhow::Result;
@@ -39,9 +40,10 @@ struct Briefing<'a> {
 type Provider = fn(&mut Briefing, Sink) -> Result<String>;
 
 /// In the order of their texts.
-const PROVIDERS: [(&str, Provider); 13] = [
+const PROVIDERS: [(&str, Provider); 15] = [
     ("date", date),
     ("listing", files::listing),
+    ("python", python::provide),
     ("handed_over", files::handed_over),
     ("images", images::provide),
     ("named_files", files::mentioned),
@@ -52,6 +54,7 @@ const PROVIDERS: [(&str, Provider); 13] = [
     ("occasion", occasion),
     ("pins", pins),
     ("memories", memories::provide),
+    ("plan", plan),
     ("language", language),
 ];
 
@@ -76,7 +79,12 @@ pub fn brief(agent: &Agent, session: &Session, ask: &Ask, turn: &mut Turn, sink:
         texts.extend(text);
     }
     (!attached.is_empty()).then(|| sink(Event::Attached(attached)));
-    Ok(Message { attached: texts.join("\n\n"), enclosed: ask.enclosed.clone(), ..briefing.message })
+    Ok(Message {
+        attached: texts.join("\n\n"),
+        enclosed: ask.enclosed.clone(),
+        plans: ask.plans == Some(true),
+        ..briefing.message
+    })
 }
 
 impl Briefing<'_> {
@@ -92,6 +100,10 @@ impl Briefing<'_> {
 
 fn date(briefing: &mut Briefing, _: Sink) -> Result<String> {
     briefing.phrase("date", json!({ "now": jiff::ZonedDateTime::now().strftime("%A %-d %B %Y, %H:%M").to_string() }))
+}
+
+fn plan(briefing: &mut Briefing, _: Sink) -> Result<String> {
+    if briefing.agent.cx.gate.is_planning() { briefing.phrase("planning", json!({})) } else { Ok(String::new()) }
 }
 
 /// The prompt around a request is in English, and a small model drifts into that unless it is told otherwise close by.

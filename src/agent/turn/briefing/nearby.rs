@@ -28,10 +28,10 @@ pub fn provide(briefing: &mut Briefing, sink: Sink) -> Result<String> {
         left.checked_sub(length).map(|rest| left = rest).is_some()
     };
     // The instructions for the agent are in its prompt already.
-    let open = listing
-        .iter()
-        .take(SCANNED_FILES)
-        .filter(|name| *name != "AGENTS.md" && !Format::of(Path::new(name)).is_packed());
+    let open = listing.iter().take(SCANNED_FILES).filter(|name| {
+        Some(name.as_str()) != crate::agent::turn::preamble::instructions_file(agent)
+            && !Format::of(Path::new(name)).is_packed()
+    });
     let texts = open.filter(|name| fits(name)).filter_map(|name| Some((name, cx.read(name).ok()?)));
     let mut found: Vec<_> =
         texts.filter_map(|(name, text)| Some((search::coverage(&text, &terms)?, name, text))).collect();

@@ -109,7 +109,7 @@ pub fn false_success(review: Review, answer: &str, sink: Sink) -> Result<Option<
         tools =
             review.agent.offered().map(|tool| &tool.spec().name).filter(|own| own.starts_with("browser_")).collect();
     }
-    Ok(Some(json!({ "call": failures::describe(&last.call), "cause": failures::cause(last), "tools": tools })))
+    Ok(Some(json!({ "call": last.call.summary(), "cause": failures::cause(last), "tools": tools })))
 }
 
 /// A change or a run was asked for, and the answer only talks of it.

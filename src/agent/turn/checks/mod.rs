@@ -105,7 +105,11 @@ impl Review<'_> {
             return is_unasked.then(|| self.objection("unasked", Remedy::Again, json!({}))).transpose();
         }
         let rambles = reply.finish == Finish::Repeating;
-        let suits = |(name, _, remedy): &(_, _, Remedy)| is_on(*name) && (!rambles || *remedy == Remedy::Call);
+        // A plan, or a report on a command that has ended, is meant to be words.
+        let is_words = self.ask.wakes || self.agent.cx.gate.is_planning();
+        let suits = |(name, _, remedy): &(_, _, Remedy)| {
+            is_on(*name) && if *remedy == Remedy::Call { !is_words } else { !rambles }
+        };
         for (check, review, remedy) in OF_ANSWERS.into_iter().filter(suits) {
             if let Some(values) = self.heard(review(self, content, sink), sink) {
                 return self.objection(check, remedy, values).map(Some);

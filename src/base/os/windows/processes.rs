@@ -148,3 +148,20 @@ pub fn stop_signal() -> Result<impl Future<Output = ()>> {
         }
     })
 }
+
+/// One end of a pipe.
+pub fn file_of(end: impl Into<std::os::windows::io::OwnedHandle>) -> std::fs::File {
+    end.into().into()
+}
+
+/// Commands get a pipe here.
+pub fn open_terminal() -> Option<Result<(std::fs::File, std::fs::File)>> {
+    None
+}
+
+pub fn control_from_input(_: &mut Command) {}
+
+/// Raw mode leaves a console's output as it is.
+pub fn keep_line_ends() -> Result<()> {
+    Ok(())
+}

@@ -7,7 +7,8 @@ use crate::testing::loopback::{self, State};
 
 pub fn shelf(state: State) -> (ModelStore, Arc<Mutex<State>>, TempDir) {
     let ((url, state), root) = (loopback::hub(state), TempDir::new().unwrap());
-    let hub = Hub { net: Net::default(), url, cache: root.path().join("hub"), usual_cache: None };
+    let hub =
+        Hub { net: Net::default(), url, cache: root.path().join("hub"), usual_cache: None, cancel: Default::default() };
     let elsewhere = ExternalStores { hugging_face: vec![hub.cache.clone()], ..ExternalStores::default() };
     (
         ModelStore { folder: root.path().join("models"), catalogue: Catalogue::built_in().unwrap(), hub, elsewhere },

@@ -13,10 +13,10 @@ use crate::base::protocol::{Channel, Model};
 use crate::base::store::{Pin, PinKind, Session};
 use crate::base::text::{self, count};
 use crate::inference::models::Machine;
-use crate::interfaces::cli::{Output, memory, model, session, table, undo};
+use crate::interfaces::cli::{Output, hooks, library, memory, model, session, table, undo};
 use crate::safety::undo::Undo;
 
-pub const COMMANDS: [(&str, &str); 15] = [
+pub const COMMANDS: [(&str, &str); 28] = [
     ("/help", "Show this list"),
     ("/new", "Start a new session"),
     ("/resume", "List sessions, or with an id, go on with one"),
@@ -29,30 +29,36 @@ pub const COMMANDS: [(&str, &str); 15] = [
     ("/memory", "Show the notes"),
     ("/skills", "List the skills; /NAME runs one"),
     ("/retry", "Answer the last message again"),
+    ("/edit", "List the turns, or with a number, change that message in a branch"),
+    ("/branch", "List the turns, or with a number, go on from that one in a new session"),
+    ("/plan", "Change nothing until a plan is accepted; /plan off ends that"),
+    ("/accept", "Carry the plan out"),
+    ("/diff", "Show what this session has changed in files"),
+    ("/output", "Show the whole result of the latest call, or of the Nth from the end"),
+    ("/ps", "List the background commands, or with a number, show one's output"),
+    ("/stop", "Stop a background command, by its number"),
+    ("/title", "Give this session a title"),
+    ("/forget", "Erase a text from everything that Hestia keeps"),
+    ("/library", "List the library's sources, or with a query, search it"),
+    ("/hooks", "List the hooks, and trust this folder's"),
+    ("/queue", "During a turn: have a message wait for its end"),
     ("/undo", "Take back this session's last changes to files"),
     ("/escalate", "Have a provider answer the last message, or a new one"),
     ("/quit", "Leave (or Ctrl-D)"),
 ];
 
-const KEYS: [(&str, &str); 5] = [
+const KEYS: [(&str, &str); 8] = [
     ("@FILE", "Attach a file"),
+    ("!COMMAND", "Run a command yourself, and show the model its output"),
+    ("Enter, Tab", "During a turn: steer it at its next step, or queue the message"),
+    ("Ctrl-B", "During a turn: send it to the background (or /background)"),
     ("Tab", "Complete a command or a file's name"),
     ("Alt-Enter", "Start a new line (or end the line with \\)"),
     ("Up, Ctrl-R", "Go back through what you have typed, or search it"),
     ("Ctrl-C", "Stop the answer and keep the session"),
 ];
 
-/// A command and its argument. A line that starts with a path is a message.
-pub fn parse(line: &str) -> Option<(&str, &str)> {
-    let (command, argument) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
-    command
-        .strip_prefix('/')?
-        .chars()
-        .all(|c| c.is_alphanumeric() || "_-".contains(c))
-        .then_some((command, argument.trim()))
-}
-
-fn print(text: String) {
+pub fn print(text: String) {
     Output { text, json: serde_json::Value::Null }.print(false);
 }
 
@@ -87,13 +93,47 @@ impl Chat {
             }
             ("/model", name) => self.change_model(name)?,
             ("/think", when) => self.think(when)?,
-            ("/context" | "/compress" | "/memory" | "/retry" | "/undo", text) if !text.is_empty() => {
+            ("/context" | "/compress" | "/memory" | "/retry" | "/undo" | "/diff" | "/hooks", text)
+                if !text.is_empty() =>
+            {
                 bail!("{command} takes nothing after it.")
             }
             ("/undo", _) => {
                 let own = Undo { session: Some(self.session.id.clone()), ..Undo::default() };
                 print(undo::confirmed(&self.app, own, &mut |event| self.screen.show(event))?.told(false));
             }
+            ("/edit" | "/branch", "") => self.list_turns(),
+            ("/edit", text) => self.edit(text)?,
+            ("/branch", text) => self.branch(text)?,
+            ("/plan", text @ ("" | "off")) => {
+                self.plans = Some(text.is_empty());
+                self.notice(
+                    if text.is_empty() {
+                        "Plan mode is on: nothing changes until you /accept."
+                    } else {
+                        "Plan mode is off."
+                    }
+                    .into(),
+                );
+            }
+            ("/plan" | "/accept", text) => self.say(Ask { text: format!("{command} {text}"), ..Ask::default() })?,
+            ("/queue", text) => self.take(text)?,
+            ("/diff", _) => self.diff()?,
+            ("/output", text) => self.output(text)?,
+            ("/ps", text) => self.processes(text)?,
+            ("/stop", text) => self.stop_process(text)?,
+            ("/title", text) => {
+                let store = &self.agent()?.store;
+                store.keep(&self.session).and_then(|()| store.rename(&self.session.id, text))?;
+                self.session.title = text.into();
+            }
+            ("/forget", "") => bail!("Write /forget TEXT, with the whole of a note or any words."),
+            ("/forget", text) => {
+                print(memory::forget(&self.app, text, false, false, &mut |event| self.screen.show(event))?.text)
+            }
+            ("/library", "") => print(library::list(&self.agent()?.cx.library, None, false)?.text),
+            ("/library", query) => print(library::search(&self.agent()?.cx.library, query, 5)?.text),
+            ("/hooks", _) => print(hooks::run(&self.app, None)?.text),
             ("/escalate", text) => self.escalate(text)?,
             ("/context", _) => print(self.context()?),
             ("/compress", _) => self.compress()?,

@@ -15,6 +15,7 @@ use reedline::{
 use super::commands::COMMANDS;
 use crate::agent::skills::Skills;
 use crate::agent::tools::ToolContext;
+use crate::base::protocol::Cancel;
 use crate::base::store::SkillState;
 use crate::base::text::{one_line, printable};
 
@@ -25,8 +26,15 @@ const MENU: &str = "completions";
 /// `None` where input is not a terminal, and is read a message to a line.
 pub struct Editor(Option<Reedline>);
 
+pub enum Read {
+    Line(String),
+    /// There is news. What was being typed comes with it.
+    Broken(String),
+    End,
+}
+
 impl Editor {
-    pub fn new(path: PathBuf, cx: Arc<ToolContext>, skills: Skills) -> Result<Self> {
+    pub fn new(path: PathBuf, cx: Arc<ToolContext>, skills: Skills, has_news: Cancel) -> Result<Self> {
         if !std::io::stdin().is_terminal() || !std::io::stdout().is_terminal() {
             return Ok(Self(None));
         }
@@ -53,24 +61,35 @@ impl Editor {
             .with_validator(Box::new(Plain))
             .with_highlighter(Box::new(Plain))
             .with_ansi_colors(console::colors_enabled())
+            .with_break_signal(has_news.0)
             .use_bracketed_paste(true);
         Ok(Self(Some(editor)))
     }
 
-    /// The next message, or `None` when the user leaves.
-    pub fn read(&mut self) -> Result<Option<String>> {
+    pub fn is_interactive(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// The next message, which begins as `draft`.
+    pub fn read(&mut self, draft: String) -> Result<Read> {
         let Some(editor) = &mut self.0 else {
-            return std::io::stdin().lines().next().transpose().context("The input is not UTF-8 text");
+            let line = std::io::stdin().lines().next().transpose().context("The input is not UTF-8 text")?;
+            return Ok(line.map_or(Read::End, Read::Line));
         };
         println!();
+        editor.run_edit_commands(&[EditCommand::Clear, EditCommand::InsertString(draft)]);
         loop {
             match editor.read_line(&Plain)? {
                 Signal::Success(line) => {
                     // History is a convenience: a full disk is reported when the message itself is saved.
                     drop(editor.sync_history());
-                    return Ok(Some(line.replace("\\\n", "\n")));
+                    return Ok(Read::Line(line.replace("\\\n", "\n")));
                 }
-                Signal::CtrlD => return Ok(None),
+                Signal::ExternalBreak(draft) => {
+                    println!();
+                    return Ok(Read::Broken(draft));
+                }
+                Signal::CtrlD => return Ok(Read::End),
                 _ => {}
             }
         }

@@ -2,6 +2,9 @@
 
 mod commands;
 mod editor;
+mod live;
+mod looking_back;
+mod turns;
 
 use std::process::ExitCode;
 use std::sync::mpsc::channel;
@@ -10,13 +13,13 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 
 use super::screen::Screen;
-use super::{Overrides, on_interrupt, provider, report};
+use super::{Overrides, on_interrupt, report};
 use crate::agent::turn::{Agent, Ask};
-use crate::app::{App, Conversation};
-use crate::base::protocol::{Cancel, Channel, Event, Model, Usage};
+use crate::app::App;
+use crate::base::protocol::{Cancel, Channel, Event, Model, Pending, Usage, command};
 use crate::base::store::Session;
 use crate::inference::side_query::Cancelled;
-use editor::Editor;
+use editor::{Editor, Read};
 
 const NO_MODEL: &str = "No model is loaded. Choose one with /model NAME";
 /// Background work starts once no line has come for this long.
@@ -57,13 +60,21 @@ impl Options {
 struct Chat {
     app: App,
     overrides: Overrides,
-    /// `None` only after a change of model has failed.
+    /// `None` while a turn has it, and after a change of model has failed.
     agent: Option<Agent>,
     session: Session,
     screen: Screen,
     cancel: Cancel,
     /// Of the last turn's requests.
     usage: Vec<Usage>,
+    is_interactive: bool,
+    /// What has been typed during a turn: the messages, and the start of another.
+    pending: Pending,
+    draft: String,
+    /// Whether the next message begins or ends plan mode.
+    plans: Option<bool>,
+    background: Vec<turns::Running>,
+    has_news: Cancel,
 }
 
 pub fn run(mut app: App, options: &Options) -> Result<ExitCode> {
@@ -72,11 +83,12 @@ pub fn run(mut app: App, options: &Options) -> Result<ExitCode> {
     let store = app.store(&mut drop)?;
     let resumed = options.session(&app)?.map(|id| store.session(&id)).transpose()?;
     let name = options.overrides.model.as_deref().or_else(|| app.model_of(resumed.as_ref()?));
-    app.loads_behind = true;
+    (app.loads_behind, app.reminds) = (true, true);
     let (agent, model) = app.agent(name, &mut |event| screen.show(event))?;
     app.loads_behind = false;
     screen.settle();
-    let mut editor = Editor::new(app.paths.typed(), agent.cx.clone(), agent.skills.clone())?;
+    let (has_news, is_over) = (Cancel::default(), Cancel::default());
+    let mut editor = Editor::new(app.paths.typed(), agent.cx.clone(), agent.skills.clone(), has_news.clone())?;
     let session = app.new_session(&agent, &model, &mut |event| screen.show(event))?;
     let mut chat = Chat {
         app,
@@ -86,21 +98,26 @@ pub fn run(mut app: App, options: &Options) -> Result<ExitCode> {
         screen,
         cancel: on_interrupt()?,
         usage: Vec::new(),
+        is_interactive: editor.is_interactive(),
+        pending: Pending::default(),
+        draft: String::new(),
+        plans: options.overrides.plan.then_some(true),
+        background: Vec::new(),
+        has_news: has_news.clone(),
     };
     chat.notice(format!("Working in {}. /help lists the commands; Ctrl-D leaves.", chat.session.workspace));
     resumed.map(|session| chat.take_up(session)).transpose()?;
-    while let Some(line) = chat.next_line(&mut editor)? {
-        chat.cancel.set(false);
-        let done = match commands::parse(line.trim()) {
-            Some(("/quit" | "/exit", _)) => break,
-            _ if let Err(error) = chat.reload() => Err(error),
-            Some((command, argument)) if !chat.is_skill(command) => chat.command(command, argument),
-            None if line.trim().is_empty() => Ok(()),
-            _ => chat.say(Ask { text: line.trim().to_owned(), ..Ask::default() }),
-        };
-        chat.screen.settle();
-        done.unwrap_or_else(|error| report(&error));
+    let clock = turns::keep_time(chat.app.sharing(None)?, has_news, is_over.clone())?;
+    let ended = chat.go_on(&mut editor);
+    is_over.set(true);
+    clock.thread().unpark();
+    chat.stop_background();
+    if let running @ 1.. = chat.app.processes.running() {
+        chat.notice(format!("Stopping {} in the background.", crate::base::text::count(running, "command")));
     }
+    chat.app.processes.drop_where(|_| true);
+    drop(clock.join());
+    ended?;
     chat.leave();
     if !chat.session.messages.is_empty() {
         chat.notice(format!("To go on: hestia chat --session {}", chat.session.id));
@@ -109,6 +126,43 @@ pub fn run(mut app: App, options: &Options) -> Result<ExitCode> {
 }
 
 impl Chat {
+    /// Until the user leaves.
+    fn go_on(&mut self, editor: &mut Editor) -> Result<()> {
+        loop {
+            let read = match (self.show_news()?, self.pending.take_next()) {
+                (_, Some(line)) => {
+                    self.screen.show(Event::Steered(line.clone()));
+                    Some(Read::Line(line))
+                }
+                (true, None) => None,
+                (false, None) => Some(self.next_line(editor)?),
+            };
+            self.cancel.set(false);
+            let done = match read {
+                None => self.say(Ask { wakes: true, ..Ask::default() }),
+                Some(Read::Broken(draft)) => {
+                    self.draft = draft;
+                    continue;
+                }
+                Some(Read::Line(line)) if !matches!(command(line.trim()), Some(("/quit" | "/exit", _))) => {
+                    self.take(line.trim())
+                }
+                Some(_) => return Ok(()),
+            };
+            self.screen.settle();
+            done.unwrap_or_else(|error| report(&error));
+        }
+    }
+
+    fn take(&mut self, line: &str) -> Result<()> {
+        self.reload()?;
+        match command(line) {
+            Some((command, argument)) if !self.is_skill(command) => self.command(command, argument),
+            None if line.is_empty() => Ok(()),
+            _ => self.say(Ask { text: line.to_owned(), ..Ask::default() }),
+        }
+    }
+
     fn agent(&self) -> Result<&Agent> {
         self.agent.as_ref().context(NO_MODEL)
     }
@@ -123,20 +177,21 @@ impl Chat {
     }
 
     /// Waits for the user, and meanwhile lets the agent use the pause. What it has to say comes after the line.
-    fn next_line(&mut self, editor: &mut Editor) -> Result<Option<String>> {
-        let news = self.agent.iter().flat_map(|agent| agent.store.take_notices(false)).flatten().collect::<Vec<_>>();
-        news.into_iter().for_each(|(_, text)| self.notice(format!("From your inbox: {text}")));
+    fn next_line(&mut self, editor: &mut Editor) -> Result<Read> {
+        let draft = std::mem::take(&mut self.draft);
         let (typed, (sender, lines), mut notices) = (Cancel::default(), channel(), Vec::new());
         let line = std::thread::scope(|scope| {
             scope.spawn(|| {
-                let line = editor.read();
+                let line = editor.read(draft);
                 typed.set(true);
                 sender.send(line)
             });
             if let Ok(line) = lines.recv_timeout(PAUSE) {
                 return Ok(line);
             }
-            if let Some(agent) = self.agent.as_ref().filter(|agent| agent.model.has_local()) {
+            if let Some(agent) =
+                self.agent.as_ref().filter(|agent| agent.model.has_local() && self.background.is_empty())
+            {
                 let sink = &mut |event| notices.extend(matches!(event, Event::Notice(_)).then_some(event));
                 // A session that another Hestia is answering in is left alone.
                 let claim = self.app.claim(&agent.store, &mut self.session);
@@ -166,44 +221,22 @@ impl Chat {
     fn reload(&mut self) -> Result<()> {
         let mut app = self.app.reopen()?;
         self.overrides.apply(&mut app);
+        (app.reminds, app.processes) = (true, self.app.processes.clone());
         self.app = app;
         let Some(agent) = &mut self.agent else { return Ok(()) };
         self.app.configure(agent)
-    }
-
-    fn say(&mut self, ask: Ask) -> Result<()> {
-        let agent = self.agent.as_ref().context(NO_MODEL)?;
-        let _claim = self.app.claim(&agent.store, &mut self.session)?;
-        self.screen.busy("");
-        let (ask, conversation) =
-            (Ask { cancel: self.cancel.clone(), ..ask }, Conversation { agent, session: &mut self.session });
-        let turn = conversation.send(&ask, &mut self.screen, |_, turn, screen| {
-            screen.settle();
-            super::gateway::deliver_turn(&self.app, turn, screen);
-        });
-        self.screen.settle();
-        provider::totals(&turn.spent).iter().for_each(|spent| self.notice(provider::bill(spent)));
-        if turn.spent.is_empty() && turn.usage.iter().any(|usage| usage.prompt_tokens > 0) {
-            self.usage = turn.usage.into_iter().filter(|usage| usage.prompt_tokens > 0).collect();
-            self.notice(self.status()?);
-        }
-        turn.error.map_or(Ok(()), Err)
     }
 
     fn tokens_used(&self) -> usize {
         self.usage.last().map_or(0, |usage| usage.prompt_tokens + usage.generated_tokens)
     }
 
-    fn status(&self) -> Result<String> {
+    fn status(&self, rate: Option<f64>) -> Result<String> {
         let first = self.usage.first().copied().unwrap_or_default();
-        let tokens: usize = self.usage.iter().map(|usage| usage.generated_tokens).sum();
-        let seconds: f64 = self.usage.iter().map(|usage| usage.decode.as_secs_f64()).sum();
+        let rate = rate.map(|rate| format!(" · {rate:.1} tokens/s")).unwrap_or_default();
         let model = self.session.model.rsplit(std::path::is_separator).next().unwrap_or_default();
         let cached = 100 * first.cached_tokens / first.prompt_tokens.max(1);
         let (used, window) = (self.tokens_used(), self.agent()?.model.window());
-        Ok(format!(
-            "{model} · context {used}/{window} · {cached}% cached · {:.1} tokens/s",
-            tokens as f64 / seconds.max(1e-3)
-        ))
+        Ok(format!("{model} · context {used}/{window} · {cached}% cached{rate}"))
     }
 }

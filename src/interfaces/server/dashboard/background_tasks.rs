@@ -6,10 +6,12 @@ use anyhow::{Result, anyhow, ensure};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::render::for_page;
 use super::{Board, Visit};
 use crate::app::App;
-use crate::base::protocol::{Cancel, Event, Sink};
+use crate::base::protocol::{Activity, Cancel, Doing, Event, Sink};
 
+pub const PULLING: &str = "Pulling {}";
 const MOST: usize = 100;
 const SHOWN_EVERY: Duration = Duration::from_millis(500);
 
@@ -21,13 +23,16 @@ pub struct Chore {
     /// A phrase with a place for the subject.
     title: &'static str,
     subject: String,
-    /// `running`, `ok` or `failed`.
+    /// `running`, `ok`, `failed` or `cancelled`.
     state: &'static str,
     status: String,
-    progress: Option<f64>,
+    doing: Option<Doing>,
+    /// The first is set when the user cancels it, and the others with it.
+    #[serde(skip)]
+    cancels: Vec<Cancel>,
 }
 
-/// `work` gives what to say once it is done. Those of one page take turns.
+/// `work` gives what to say once it is done. Those of one page take turns, except for downloads.
 pub fn start(
     visit: &Visit,
     (page, title, subject): (&'static str, &'static str, &str),
@@ -42,7 +47,10 @@ pub fn start(
     );
     ensure!(running.len() < MOST, "{MOST} things are under way. Wait for them");
     chores.retain(|chore| chore.state != "ok" || chore.page != page);
-    let chore = Chore { id: id.clone(), page, title, subject: subject.into(), state: "running", ..Chore::default() };
+    let (stop, name) = (Cancel::default(), title.replace("{}", subject));
+    let cancels = vec![stop.clone()];
+    let chore =
+        Chore { id: id.clone(), page, title, subject: subject.into(), state: "running", cancels, ..Chore::default() };
     std::thread::Builder::new().stack_size(crate::app::STACK).spawn(move || {
         let change = |change: &dyn Fn(&mut Chore)| {
             server.board.chores.lock().iter_mut().filter(|chore| chore.id == id).for_each(change)
@@ -53,21 +61,19 @@ pub fn start(
                 .chores
                 .lock()
                 .iter()
-                .find(|chore| chore.page == page && chore.state == "running")
+                .find(|chore| chore.page == page && chore.state == "running" && chore.title != PULLING)
                 .is_none_or(|first| first.id == id)
         };
-        while !is_next() {
+        while title != PULLING && !stop.is_set() && !is_next() {
             std::thread::sleep(SHOWN_EVERY / 5);
         }
-        let mut shown = Instant::now();
+        let (mut shown, mut activity) = (Instant::now(), Activity::default());
         let sink = &mut |event| {
-            let (status, progress) = match event {
-                Event::Transfer { label, done, total } => (label, Some(done as f64 / total.max(1) as f64)),
-                Event::Progress { label, done, total } => (label.into(), Some(done as f64 / total.max(1) as f64)),
-                Event::Notice(text) => (text, None),
+            match event {
+                Event::Notice(text) => change(&|chore| (chore.status, chore.doing) = (for_page(&text), None)),
+                _ if activity.follow(&event) => change(&|chore| chore.doing = Some(activity.doing())),
                 _ => return,
-            };
-            change(&|chore| (chore.status, chore.progress) = (status.clone(), progress));
+            }
             if shown.elapsed() > SHOWN_EVERY {
                 shown = Instant::now();
                 server.board.touch();
@@ -78,13 +84,25 @@ pub fn start(
             ticket.give_way();
             let (app, cancel) = (server.host.lend(&ticket)?, ticket.cancel.clone());
             // The model may sleep through a download or a bench.
-            let app = if page == "models" { server.host.app().inspect(|_| drop((app, ticket)))? } else { app };
+            let mut app = if page == "models" { server.host.app().inspect(|_| drop((app, ticket)))? } else { app };
+            change(&|chore| chore.cancels.push(cancel.clone()));
+            ensure!(!stop.is_set());
+            app.models.hub.cancel = stop.clone();
             work(app, &cancel, sink)
         });
         let ended =
             std::panic::catch_unwind(run).unwrap_or_else(|_| Err(anyhow!("Hestia broke down. Its log says where")));
-        let (state, status) = ended.map_or_else(|error| ("failed", format!("{error:#}")), |said| ("ok", said));
-        change(&|chore| (chore.state, chore.status) = (state, status.clone()));
+        let (state, status) = match ended {
+            Ok(said) => ("ok", said),
+            Err(_) if stop.is_set() => ("cancelled", String::new()),
+            Err(error) => {
+                tracing::warn!("{name}: {error:#}");
+                ("failed", format!("{error:#}"))
+            }
+        };
+        change(&|chore| (chore.state, chore.status, chore.doing) = (state, for_page(&status), None));
+        // A job's own card says how its run stands, and goes on saying so.
+        server.board.chores.lock().retain(|chore| (chore.page, chore.state) != ("operations", "ok"));
         server.board.touch();
         server.gateway.ring();
     })?;
@@ -92,20 +110,25 @@ pub fn start(
     Ok(json!({}))
 }
 
-/// A chat shows the library's, since files are dropped there.
-pub fn shown(board: &Board, page: &str) -> Value {
+/// A chat shows the library's, since files are dropped there. A skill's page shows its own.
+pub fn shown(board: &Board, page: &str, skill: &str) -> Value {
     let chores = board.chores.lock();
     chores
         .iter()
         .filter(|chore| chore.page == page || (page, chore.page) == ("chat", "library"))
+        .filter(|chore| page != "skills" || chore.subject == skill)
         .map(|chore| json!(chore))
         .collect()
 }
 
 pub fn act(visit: &Visit, action: &str) -> Result<Value> {
-    if action != "dismiss" {
-        return super::unknown(action);
+    let (mut chores, id) = (visit.server.board.chores.lock(), visit.text("id"));
+    match action {
+        "dismiss" => chores.retain(|chore| chore.id != id || chore.state == "running"),
+        "cancel" => {
+            chores.iter().filter(|chore| chore.id == id).flat_map(|chore| &chore.cancels).for_each(|own| own.set(true))
+        }
+        _ => return super::unknown(action),
     }
-    visit.server.board.chores.lock().retain(|chore| chore.id != visit.text("id") || chore.state == "running");
     Ok(json!({}))
 }

@@ -4,12 +4,13 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::media::{self, Upload};
-use super::{Visit, turn};
-use crate::agent::turn::{Ask, describe};
+use super::{Visit, commands, turn};
+use crate::agent::turn::Ask;
+use crate::app::App;
 use crate::base::protocol::{Message, Role, ToolCall};
 use crate::base::text::{head, one_line, random_id};
 use crate::knowledge::extract::Format;
-use crate::knowledge::search::history::Search;
+use crate::knowledge::search::history::{self, Search};
 use crate::knowledge::search::{excerpt, terms};
 use crate::safety::undo::Undo;
 
@@ -25,12 +26,17 @@ fn shown(messages: &[Message]) -> Vec<Value> {
             let result = results.find(|result| result.call_id == call.id);
             let text = result.map_or("", |result| &result.content);
             json!({
-                "name": call.name, "line": describe(call), "arguments": format!("{:#}", call.arguments),
-                "outcome": result.and_then(|result| result.outcome), "result": head(text, RESULT_BYTES), "is_cut": text.len() > RESULT_BYTES,
+                "name": call.name, "line": call.summary(), "arguments": format!("{:#}", call.arguments),
+                "outcome": result.and_then(|result| result.outcome), "result": head(text, RESULT_BYTES),
+                "id": result.map(|result| result.id), "pictures": result.map(|result| &result.pictures),
             })
         };
+        // A held action has its own buttons here.
+        let lines = message.content.split_inclusive('\n');
+        let text: String =
+            lines.filter(|line| message.role == Role::User || !line.contains("`hestia approvals allow ")).collect();
         json!({
-            "id": message.id, "is_user": message.role == Role::User, "name": message.name, "text": message.content,
+            "id": message.id, "is_user": message.role == Role::User, "opens_turn": message.opens_turn(), "name": message.name, "text": text,
             "thinking": message.thinking, "files": message.files.iter().filter(|name| message.enclosed.is_empty() || !name.starts_with("saved:")).chain(&message.enclosed).collect::<Vec<_>>(), "calls": message.calls.iter().map(call).collect::<Vec<_>>(),
             "images": message.images.iter().map(|own| json!({ "name": own.name, "thumbnail": own.thumbnail })).collect::<Vec<_>>(),
             "citations": message.citations.iter().map(|citation| json!({ "place": citation.place(), "quote": citation.quote })).collect::<Vec<_>>(),
@@ -44,14 +50,56 @@ fn shown(messages: &[Message]) -> Vec<Value> {
         .collect()
 }
 
+/// Only the messages that have some of the words.
 fn search(visit: &Visit, query: &str) -> Result<Vec<Value>> {
-    let (found, terms) =
-        (visit.app.memory(false, &mut drop)?.search(&Search::new(query, 30), &mut drop)?, terms(query));
-    let hit = |entry: crate::base::store::Entry| {
-        let passage = Some(excerpt(&entry.message.content, &terms, 140)).filter(|text| !text.is_empty());
-        json!({ "session": entry.session, "title": entry.title, "id": entry.message.id, "text": one_line(&passage.unwrap_or(entry.message.content), 140) })
+    let (found, terms) = (history::find(visit.store(), None, &Search::new(query, 90), &mut drop)?, terms(query));
+    let hit = |history::Found { entry, .. }| {
+        let (content, passage) = (&entry.message.content, excerpt(&entry.message.content, &terms, 140));
+        let text = Some(&passage).filter(|text| !text.is_empty()).or(Some(content).filter(|text| visit.wants(text)))?;
+        Some(
+            json!({ "session": entry.session, "title": entry.title, "id": entry.message.id, "time": entry.time, "text": one_line(text, 140) }),
+        )
     };
-    Ok(found.into_iter().map(|found| hit(found.entry)).collect())
+    Ok(found.into_iter().filter_map(hit).take(30).collect())
+}
+
+/// The owner's, in the folder of the page's session.
+fn at_work(visit: &Visit) -> Result<App> {
+    let mut app = visit.server.host.app()?;
+    visit.store().summary(visit.text("session"))?.iter().for_each(|session| app.go_to(&session.workspace));
+    Ok(app)
+}
+
+/// What a sheet shows: a call's whole result, a background command's output, or else the session's changes to files.
+pub fn detail(visit: &Visit) -> Result<Value> {
+    if let Ok(id) = visit.number("message") {
+        let result = visit.store().entries(&[id])?.pop().context("There is no such message")?.message;
+        return Ok(json!({ "output": crate::agent::tools::whole_result(&visit.app.paths.results(), &result.content) }));
+    }
+    if let Ok(number) = visit.number("process") {
+        return Ok(json!({ "output": visit.app.mask().sure(&visit.server.host.first.processes.output(number)?) }));
+    }
+    Ok(json!({ "changes": at_work(visit)?.changes(visit.text("session"))? }))
+}
+
+/// Goes on in a new session: from after a message's turn or, with a new `text` for that message, from before it.
+fn branch(visit: &Visit, text: Option<String>) -> Result<Value> {
+    let (from, id) = (visit.store().session(visit.text("session"))?, visit.number::<i64>("message")?);
+    let old = from.messages.iter().find(|message| message.id == id).context("There is no such message")?;
+    let mut turns = from.turns();
+    turns.retain(|at| from.messages[*at].id < id);
+    let (app, with_files) = (at_work(visit)?, !visit.text("files").is_empty());
+    let edited = |text: String| {
+        ensure!(!text.is_empty(), "Write something first");
+        let Message { images, enclosed, plans, .. } = old.clone();
+        Ok(Ask { text, images, enclosed, plans: Some(plans), is_at_hand: true, ..Ask::default() })
+    };
+    let ask = text.map(edited).transpose()?;
+    let session = app.branch(&from, turns.len(), with_files, &mut drop)?.id;
+    match ask {
+        Some(ask) => turn::begin(&visit.server, &session, Some(ask), Vec::new()),
+        None => Ok(json!({ "go": format!("/?session={session}") })),
+    }
 }
 
 pub fn view(visit: &Visit) -> Result<Value> {
@@ -71,7 +119,11 @@ pub fn view(visit: &Visit) -> Result<Value> {
     let most = visit.number("sessions").unwrap_or(SESSIONS).min(10_000);
     let (sessions, query) = (store.latest_sessions(most)?, visit.query()?);
     let held = store.held()?.into_iter().filter(|held| held.session == id);
+    let mut processes = visit.server.host.first.processes.list();
+    processes.retain(|process| process.session == id && process.ending.is_none());
+    let is_planning = messages.iter().rfind(|message| message.is_request()).is_some_and(|request| request.plans);
     Ok(json!({
+        "processes": processes, "is_planning": is_planning,
         "session": summary, "messages": shown(&messages), "earlier": earlier.map(|message| message.id), "is_past": is_past,
         "turn": live.map(|live| live.shown(store)).transpose()?, "fill": store.fill(id)?,
         "held": held.map(super::operations::held).collect::<Vec<_>>(),
@@ -87,28 +139,38 @@ pub fn act(visit: &Visit, action: &str) -> Result<Value> {
         "send" => {
             let (uploads, text) = (media::uploads(visit)?, visit.text("text").replace("\r\n", "\n"));
             ensure!(!text.is_empty() || !uploads.is_empty(), "Write something first");
+            if let Some(done) = commands::run(visit, &text)? {
+                return Ok(done);
+            }
             let is_image = |own: &Upload| Format::of(&own.path) == Format::Picture;
             let about = if uploads.iter().all(is_image) { "about_image" } else { "about_document" };
             let text = if text.is_empty() { visit.app.prompts()?.phrase(about, json!({}))? } else { text };
             let id = if store.summary(id)?.is_some() || live().is_some() { id.to_owned() } else { random_id(8) };
-            return turn::begin(visit, &id, Some(Ask { text, ..Ask::default() }), uploads);
+            let text = if visit.text("queues").is_empty() { text } else { format!("/queue {text}") };
+            let ask = Ask { text, plans: Some(!visit.text("plans").is_empty()), is_at_hand: true, ..Ask::default() };
+            return turn::send(&visit.server, &id, ask, uploads);
         }
+        "edit" => return branch(visit, Some(visit.text("text").replace("\r\n", "\n"))),
+        "branch" => return branch(visit, None),
+        "rename" => store.rename(id, visit.text("title"))?,
+        "stop-process" => visit.server.host.first.processes.stop(visit.number("process")?)?,
         "speak" => return media::speak(visit),
         "retry" => {
             return turn::begin(
-                visit,
+                &visit.server,
                 &store.summary(id)?.context("There is nothing to retry yet")?.id,
                 None,
                 Vec::new(),
             );
         }
-        "stop" => live().iter().for_each(|live| live.cancel.set(true)),
+        "stop" => {
+            let unsent = live().inspect(|live| live.cancel.set(true)).map(|live| live.pending.take_all().join("\n"));
+            return Ok(json!({ "draft": unsent }));
+        }
         "answer" => live().context("That turn has ended")?.answer(visit.text("id"), visit.text("answer"))?,
         "undo" | "preview-undo" => {
             ensure!(live().is_none(), "It is still answering. Wait for that, or stop it");
-            let mut app = visit.server.host.app()?;
-            store.summary(id)?.iter().for_each(|session| turn::go_to(&mut app, &session.workspace));
-            let (turn, dry_run) = (visit.number("turn").ok(), action == "preview-undo");
+            let (app, turn, dry_run) = (at_work(visit)?, visit.number("turn").ok(), action == "preview-undo");
             let undone = app.undo(&Undo { session: Some(id.to_owned()), turn, force: false, dry_run }, &mut drop)?;
             ensure!(!undone.refused, undone.told(false));
             return Ok(json!({ "notice": undone.told(false), "values": { "turn": undone.turn.to_string() } }));
@@ -117,6 +179,7 @@ pub fn act(visit: &Visit, action: &str) -> Result<Value> {
             let mut session = store.session(id)?;
             let _claim = visit.app.claim(store, &mut session)?;
             visit.server.board.turns.lock().remove(id).iter().for_each(|live| live.cancel.set(true));
+            visit.server.host.first.processes.drop_where(|process| process.session == session.id);
             visit.app.delete_session(store, &session).and_then(|()| store.scrub())?;
             visit.app.records(&mut drop)?.erase_outside(&mut |event| {
                 if let crate::base::protocol::Event::Notice(text) = event {

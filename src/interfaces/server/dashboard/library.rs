@@ -26,10 +26,18 @@ pub fn view(visit: &Visit) -> Result<Value> {
     let terms = crate::knowledge::search::terms(query);
     let hit = |Hit { passage, .. }: &Hit| json!({ "place": place(passage), "path": passage.path, "text": passage.text, "excerpt": crate::knowledge::search::excerpt(&passage.text, &terms, 300) });
     let found = (!query.is_empty()).then(|| visit.app.library(false, &mut drop)?.search(query, 10, &[])).transpose()?;
-    let is_failures = visit.text("tab") == "failures";
+    let (is_failures, folder) = (visit.text("tab") == "failures", visit.text("source"));
+    let list = match (is_failures, folder) {
+        (true, _) => visit.paged(failed.iter().collect(), |filed| Ok(json!(filed)))?,
+        (_, "") => visit.paged(sources.clone(), Ok)?,
+        _ => {
+            let documents = store.documents(folder)?.into_iter().filter(|filed| filed.failure != NO_DOCUMENT);
+            visit.paged(documents.collect(), |filed| Ok(json!(filed)))?
+        }
+    };
     Ok(json!({
         "counts": [sources.len(), failed.len()], "waiting": store.passages_waiting()?,
-        "list": if is_failures { visit.paged(failed, |filed| Ok(json!(filed)))? } else { visit.paged(sources, Ok)? },
+        "list": list,
         "found": found.map(|hits| hits.iter().map(hit).collect::<Vec<_>>()),
     }))
 }

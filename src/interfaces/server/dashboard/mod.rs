@@ -4,8 +4,10 @@ mod auth;
 mod background_tasks;
 mod charts;
 mod chat;
+mod commands;
 mod events;
 mod growth;
+mod inbox;
 mod library;
 mod markdown;
 mod media;
@@ -35,6 +37,7 @@ use serde_json::{Value, json};
 use super::Server;
 use super::guard::{Fault, apart, bytes, parsed};
 use crate::agent::skills::SkillSet;
+use crate::agent::turn::Ask;
 use crate::app::App;
 use crate::base::store::Store;
 use crate::knowledge::memory::Memory;
@@ -50,7 +53,9 @@ type View = fn(&Visit) -> Result<Value>;
 /// It may give the address to `go` to, and a `notice`.
 type Act = fn(&Visit, &str) -> Result<Value>;
 
-const VIEWS: [(&str, View); 10] = [
+const VIEWS: [(&str, View); 12] = [
+    ("inbox", inbox::view),
+    ("detail", chat::detail),
     ("chat", chat::view),
     ("memory", memory::view),
     ("skills", skills::view),
@@ -63,7 +68,8 @@ const VIEWS: [(&str, View); 10] = [
     ("find", find),
 ];
 
-const ACTS: [(&str, Act); 7] = [
+const ACTS: [(&str, Act); 8] = [
+    ("inbox", inbox::act),
     ("chat", chat::act),
     ("memory", memory::act),
     ("skills", skills::act),
@@ -99,6 +105,21 @@ impl Board {
     fn touch(&self) {
         self.changes.fetch_add(1, Ordering::Relaxed);
     }
+}
+
+/// Has the end of each background command reach the conversation that started it, once that is between turns.
+pub fn tell_of_processes(server: &Arc<Server>) -> Result<()> {
+    let busy: Vec<_> =
+        server.board.turns.lock().iter().filter(|(_, live)| !live.is_done()).map(|(id, _)| id.clone()).collect();
+    let mut woken = Vec::new();
+    for process in server.host.first.processes.take_news(|process| !busy.contains(&process.session)) {
+        server.host.store.notify(&server.host.first.mask().sure(&process.to_string()))?;
+        if !woken.contains(&process.session) {
+            turn::begin(server, &process.session, Some(Ask { wakes: true, ..Ask::default() }), Vec::new())?;
+            woken.push(process.session);
+        }
+    }
+    Ok(())
 }
 
 /// One request of a page's.
@@ -166,12 +187,12 @@ async fn page(
     look: Look,
 ) -> Result<Response, Fault> {
     apart(move || {
-        let mut facts = json!({ "name": name, "given": given, "server": server.status(), "chores": background_tasks::shown(&server.board, name) });
-        let found = Visit::new(server, given).and_then(|visit| Ok((visit.store().held()?.len(), view(&visit)?)));
+        let mut facts = json!({ "name": name, "given": given, "server": server.status(), "chores": background_tasks::shown(&server.board, name, given.get("name").map_or("", String::as_str)) });
+        let found = Visit::new(server, given).and_then(|visit| Ok((inbox::news(&visit)?, view(&visit)?)));
         let (status, template) = if found.is_ok() { (StatusCode::OK, name) } else { (StatusCode::BAD_REQUEST, "error") };
         match found {
-            Ok((held, it)) => (facts["held"], facts["it"]) = (held.into(), it),
-            Err(error) => facts["error"] = format!("{error:#}").into(),
+            Ok((news, it)) => (facts["news"], facts["it"]) = (news, it),
+            Err(error) => facts["error"] = look.told(&format!("{error:#}")).into(),
         }
         Ok((status, Html(look.render(template, facts)?)).into_response())
     })
@@ -182,9 +203,11 @@ async fn page(
 async fn done(
     server: Arc<Server>,
     given: HashMap<String, String>,
+    look: Look,
     work: impl FnOnce(&Visit) -> Result<Value> + Send + 'static,
 ) -> Result<Json<Value>, Fault> {
-    let refused = |error: anyhow::Error| Fault::new(StatusCode::BAD_REQUEST, "not_done", format!("{error:#}"));
+    let refused =
+        |error: anyhow::Error| Fault::new(StatusCode::BAD_REQUEST, "not_done", look.told(&format!("{error:#}")));
     let done = apart(move || {
         Ok(Visit::new(server.clone(), given).and_then(|visit| work(&visit)).inspect(|_| server.board.touch()))
     });
@@ -194,15 +217,20 @@ async fn done(
 async fn act(
     State(server): State<Arc<Server>>,
     Path((page, action)): Path<(String, String)>,
+    headers: HeaderMap,
     body: Body,
 ) -> Result<Json<Value>, Fault> {
     let act = ACTS.iter().find(|(name, _)| *name == page).map(|(_, act)| *act);
-    done(server, parsed(body).await?, move |visit| act.map_or_else(|| unknown(&page), |act| act(visit, &action))).await
+    done(server, parsed(body).await?, Look::of(&headers), move |visit| {
+        act.map_or_else(|| unknown(&page), |act| act(visit, &action))
+    })
+    .await
 }
 
 async fn upload(
     State(server): State<Arc<Server>>,
     Query(given): Query<HashMap<String, String>>,
+    headers: HeaderMap,
     body: Body,
 ) -> Result<Json<Value>, Fault> {
     let bytes = bytes(body, MAX_UPLOAD).await?;
@@ -211,7 +239,7 @@ async fn upload(
         "dictation" => media::dictate(visit, &bytes),
         _ => library::upload(visit, &bytes),
     };
-    done(server, given, take).await
+    done(server, given, Look::of(&headers), take).await
 }
 
 macro_rules! web {
@@ -224,6 +252,7 @@ async fn asset(Path(name): Path<String>) -> Response {
         "enter.js" => ("text/javascript", web!("enter.js")),
         "live.js" => ("text/javascript", web!("live.js")),
         "composer.js" => ("text/javascript", web!("composer.js")),
+        "news.js" => ("text/javascript", web!("news.js")),
         "speech.js" => ("text/javascript", web!("speech.js")),
         "palette.js" => ("text/javascript", web!("palette.js")),
         "style.css" => (

@@ -65,10 +65,21 @@ pub fn act(visit: &Visit, action: &str) -> Result<Value> {
     let (server, name) = (visit.server.clone(), visit.text("model").to_owned());
     ensure!(!name.is_empty(), "Name a model");
     match action {
-        "pull" => background_tasks::start(visit, ("models", "Pulling {}", visit.text("model")), move |app, _, sink| {
-            app.complete(&app.models.pull_whole(&name, &Machine::detect()?, sink)?, sink);
-            Ok(String::new())
-        }),
+        "pull" => background_tasks::start(
+            visit,
+            ("models", background_tasks::PULLING, visit.text("model")),
+            move |app, _, sink| {
+                app.complete(&app.models.pull_whole(&name, &Machine::detect()?, sink)?, sink);
+                Ok(String::new())
+            },
+        ),
+        "remove" => {
+            let path = visit.app.models.find(&name)?.map(|model| model.path);
+            let is_used =
+                server.host.model_hosts().iter().flat_map(|own| own.facts()).any(|facts| Some(facts.path) == path);
+            ensure!(!is_used, "That model is in use. Change to another first");
+            visit.app.models.remove(&name).map(|_| json!({}))
+        }
         "use" => {
             // Work between messages gives way, and takes a batch to do so.
             server.board.turns.lock().values().filter(|live| live.is_done()).for_each(|live| live.cancel.set(true));

@@ -3,11 +3,12 @@
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
+use super::render::without_commands;
 use super::{Visit, background_tasks, turn};
-use crate::agent::schedule::UPKEEP;
-use crate::agent::turn::{Ask, describe};
+use crate::agent::schedule::{self, UPKEEP};
+use crate::agent::turn::Ask;
 use crate::base::logs::{Entry, Level, Reader};
-use crate::base::store::{Held, RunStatus, Schedule};
+use crate::base::store::{Held, Run, RunStatus, Schedule, Task};
 
 /// How far back the logs are searched.
 const AUDITED: u32 = 2000;
@@ -16,7 +17,7 @@ const LOG_BYTES: u64 = 1_000_000;
 pub fn held(held: Held) -> Value {
     json!({
         "id": held.id, "time": held.time, "session": held.session, "request": held.request, "risk": held.risk, "details": held.details,
-        "workspace": held.workspace, "line": describe(&held.call), "arguments": held.call.arguments,
+        "workspace": held.workspace, "line": held.call.summary(), "arguments": held.call.arguments,
     })
 }
 
@@ -31,8 +32,18 @@ pub fn view(visit: &Visit) -> Result<Value> {
             visit.paged(entries.into_iter().rev().collect(), |entry| Ok(json!(entry)))?
         }
         "schedules" => {
-            let job =
-                |job: Schedule| Ok(json!({ "job": job, "title": job.title(), "runs": store.runs(Some(&job.id), 10)? }));
+            let job = |job: Schedule| {
+                let run = |run: Run| Run { output: without_commands(&run.output), ..run };
+                let runs: Vec<_> = store.runs(Some(&job.id), 10)?.into_iter().map(run).collect();
+                let (kind, text) = match &job.task {
+                    Task::Prompt { prompt } => ("prompt", Some(prompt)),
+                    Task::Reminder { text } => ("reminder", Some(text)),
+                    _ => ("", None),
+                };
+                Ok(
+                    json!({ "job": job, "title": job.title(), "when": job.rule_in_words(), "kind": kind, "text": text, "runs": runs }),
+                )
+            };
             visit.paged(store.schedules()?.into_iter().rev().collect(), job)?
         }
         "platforms" => {
@@ -55,18 +66,44 @@ pub fn view(visit: &Visit) -> Result<Value> {
     Ok(json!({ "list": list }))
 }
 
+/// Adds a job, or changes one. What the form does not have stays as it is.
+fn save_job(visit: &Visit) -> Result<()> {
+    let (store, id, text) = (visit.store(), visit.text("id"), visit.text("text").to_owned());
+    let old = (!id.is_empty()).then(|| store.schedule(id)).transpose()?;
+    let task = match visit.text("kind") {
+        "prompt" | "reminder" if text.is_empty() => anyhow::bail!("Say what the job is to do"),
+        "prompt" => Task::Prompt { prompt: text },
+        "reminder" => Task::Reminder { text },
+        _ => old.as_ref().context("Say what the job is to do")?.task.clone(),
+    };
+    let (when, zone) = (visit.text("schedule"), old.as_ref().map(|old| old.tz.clone()));
+    let plan = |task| schedule::plan(when, zone.as_deref(), task, jiff::Timestamp::now());
+    match old {
+        Some(old) if old.schedule == when => store.save_schedule(&Schedule { task, ..old }),
+        Some(old) => {
+            let Schedule { schedule, tz, task, next, created_at, .. } = plan(task)?;
+            store.save_schedule(&Schedule { schedule, tz, task, next: next.filter(|_| !old.paused), created_at, ..old })
+        }
+        None => {
+            let workspace = visit.app.workspace()?.root().display().to_string();
+            schedule::add(store, Schedule { deliver: "inbox".into(), workspace, ..plan(task)? }).map(drop)
+        }
+    }
+}
+
 pub fn act(visit: &Visit, action: &str) -> Result<Value> {
     let (store, id) = (visit.store(), visit.text("id"));
     match action {
         "allow" => {
             let held = store.held_action(id)?;
             return turn::begin(
-                visit,
+                &visit.server,
                 &held.session.clone(),
                 Some(Ask { text: held.request.clone(), allowed: Some(held), ..Ask::default() }),
                 Vec::new(),
             );
         }
+        "save" => save_job(visit)?,
         "deny" => drop(visit.app.deny(id, &mut drop)?),
         "pause" | "resume" => store.save_schedule(&store.schedule(id)?.with_pause(action == "pause")?)?,
         "remove" => {
@@ -80,12 +117,14 @@ pub fn act(visit: &Visit, action: &str) -> Result<Value> {
             visit.app.deliver(store, &store.schedule(&run.job)?, run)?;
         }
         "run" => {
-            let (job, store) = (store.schedule(id)?, visit.memory.store.clone());
-            return background_tasks::start(visit, ("operations", "Running job {}", id), move |app, cancel, sink| {
-                let run = store.run(app.run_job(&job, false, cancel, sink)?.context("It is running already")?)?;
-                let said = crate::base::text::one_line(&run.output, 200);
-                if run.status == RunStatus::Ok { Ok(said) } else { anyhow::bail!(said) }
-            });
+            let job = store.schedule(id)?;
+            return background_tasks::start(
+                visit,
+                ("operations", "Running job {}", &job.title()),
+                move |app, cancel, sink| {
+                    app.run_job(&job, false, cancel, sink)?.context("It is running already").map(|_| String::new())
+                },
+            );
         }
         _ => return super::unknown(action),
     }

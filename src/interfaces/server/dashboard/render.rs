@@ -28,6 +28,8 @@ const PAGES: &[(&str, &str)] = pages!(
     "models",
     "usage",
     "operations",
+    "inbox",
+    "detail",
     "passage",
     "find",
     "error",
@@ -78,6 +80,24 @@ fn link(first: Value, second: Option<Value>) -> Result<String, minijinja::Error>
     Ok(format!("?{}", url::form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish()))
 }
 
+fn without(text: &str, goes: impl Fn(&str) -> bool) -> String {
+    let sentences = text.split_inclusive('\n').flat_map(|line| line.split_inclusive(". "));
+    let kept: String = sentences.enumerate().filter(|(at, own)| *at == 0 || !goes(own)).map(|(_, own)| own).collect();
+    kept.trim_end().to_owned()
+}
+
+/// A text without the advice that is for a terminal.
+pub fn without_commands(text: &str) -> String {
+    without(text, |sentence| sentence.contains("`hestia ") || sentence.contains("hestia approvals "))
+}
+
+/// The same for one of Hestia's own messages, in which a flag is such advice too.
+pub fn for_page(text: &str) -> String {
+    without(&without_commands(text), |sentence| {
+        sentence.split([' ', '`']).any(|word| word.starts_with("--") && word.len() > 3)
+    })
+}
+
 /// A browser's language and theme.
 #[derive(Clone, Copy)]
 pub struct Look {
@@ -92,6 +112,12 @@ impl Look {
             .unwrap_or(text(headers, header::ACCEPT_LANGUAGE));
         let theme = ["light", "dark"].into_iter().find(|theme| *theme == cookie(headers, "hestia-theme"));
         Self { language: if wanted.starts_with("zh") { "zh" } else { "en" }, theme: theme.unwrap_or("") }
+    }
+
+    /// An error, in Chinese if that is wanted and there.
+    pub fn told(self, error: &str) -> String {
+        let english = for_page(error);
+        CHINESE.get(english.trim_end_matches('.')).filter(|_| self.language == "zh").cloned().unwrap_or(english)
     }
 
     pub fn render(self, name: &str, mut facts: serde_json::Value) -> Result<String> {
@@ -112,4 +138,11 @@ fn every_phrase_has_its_chinese() {
     let lacks = |english: &&&str| CHINESE.get(**english).is_none_or(|own| own.contains("{}") != english.contains("{}"));
     assert_eq!(used.iter().filter(lacks).collect::<Vec<_>>(), [&""; 0]);
     assert!(used.len() > 100 && TEMPLATES.is_ok());
+}
+
+#[test]
+fn a_page_gets_the_cause_without_the_command() {
+    assert_eq!(for_page("There is no run 4. `hestia cron history` shows them"), "There is no run 4.");
+    assert_eq!(for_page("a.txt has changed.\nAdd --force to go on"), "a.txt has changed.");
+    assert_eq!(without_commands("Done. Run it with --verbose."), "Done. Run it with --verbose.");
 }

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
 use super::{Visit, background_tasks};
-use crate::agent::skills::{Skill, SkillSet, Skills, Stats};
+use crate::agent::skills::{Broken, Files, Skill, SkillSet, Skills, Stats};
 use crate::app::Unattended;
 use crate::base::store::{SkillState, VersionStatus};
 
@@ -31,14 +31,34 @@ fn facts(visit: &Visit, skill: &Skill, proposed: &[String]) -> Result<Value> {
     }))
 }
 
+/// Each file that differs, with its hunks.
+fn changes(before: &Files, after: &Files) -> Vec<Value> {
+    let text = |files: &Files, name: &str| {
+        String::from_utf8_lossy(files.get(name).map_or(&[][..], Vec::as_slice)).into_owned()
+    };
+    let names: std::collections::BTreeSet<_> = before.keys().chain(after.keys()).collect();
+    let changed = names.into_iter().filter(|name| before.get(*name) != after.get(*name));
+    changed.map(|name| json!([name, crate::base::text::hunks(&text(before, name), &text(after, name))])).collect()
+}
+
+/// One that cannot be read, with its file and the last version that could.
+fn broken(visit: &Visit, broken: &Broken) -> Result<Value> {
+    let (name, text) = (broken.name(), std::fs::read(&broken.path).unwrap_or_default());
+    let last = visit.store().versions(&name)?.into_iter().rfind(|version| version.status == VersionStatus::Applied);
+    let text = String::from_utf8_lossy(&text);
+    Ok(
+        json!({ "name": name, "error": broken.error, "text": crate::base::text::head(&text, 20_000), "version": last.map(|last| last.number) }),
+    )
+}
+
 fn one(visit: &Visit, skills: &Skills, skill: &Skill) -> Result<Value> {
-    let (now, store, mut applied, mut versions) = (skills.version(skill)?, visit.store(), None::<String>, Vec::new());
+    let (now, store, mut applied, mut versions) = (skills.version(skill)?, visit.store(), None::<Files>, Vec::new());
     let all = store.versions(&skill.name)?;
     for (at, version) in all.iter().enumerate().skip(all.len().saturating_sub(VERSIONS)) {
-        let (text, mut shown) = (skills.text_of(&skill.name, version.number).unwrap_or_default(), json!(version));
-        shown["hunks"] = json!(applied.as_ref().map(|before| crate::base::text::hunks(before, &text)));
+        let (files, mut shown) = (skills.files_of(&skill.name, version.number).unwrap_or_default(), json!(version));
+        shown["changes"] = json!(applied.as_ref().map(|before| changes(before, &files)));
         (shown["is_now"], shown["is_last"]) = ((version.number == now).into(), (at + 1 == all.len()).into());
-        applied = if version.status == VersionStatus::Applied { Some(text) } else { applied };
+        applied = if version.status == VersionStatus::Applied { Some(files) } else { applied };
         versions.insert(0, shown);
     }
     let runs = store.uses_of(&skill.name)?.into_iter().filter(|run| run.version > 0).take(10);
@@ -63,12 +83,15 @@ pub fn view(visit: &Visit) -> Result<Value> {
             skill.is_built_in(),
         )
     });
-    let broken: Vec<_> = shelf.broken.iter().map(|broken| &broken.error).collect();
+    let broken = shelf.broken.iter().take(20).map(|own| broken(visit, own)).collect::<Result<Vec<_>>>()?;
     Ok(json!({ "list": visit.paged(wanted, |skill| facts(visit, skill, &proposed))?, "broken": broken }))
 }
 
 pub fn act(visit: &Visit, action: &str) -> Result<Value> {
     let (skills, shelf) = shelf(visit)?;
+    if action == "rollback" {
+        return skills.roll_back(&shelf, visit.text("name"), Some(visit.number("version")?)).map(|_| json!({}));
+    }
     let skill = shelf.find(visit.text("name"))?.clone();
     match action {
         "accept" => {
@@ -96,7 +119,6 @@ pub fn act(visit: &Visit, action: &str) -> Result<Value> {
         }
         "reject" if skills.decline(&skill)? => {}
         "reject" | "archive" => visit.store().set_skill_state(&skill.name, SkillState::Archived)?,
-        "rollback" => drop(skills.roll_back(&shelf, &skill.name, Some(visit.number("version")?))?),
         "rate" => ensure!(
             visit.store().rate(&skill.name, visit.number::<u8>("rating")?.clamp(1, 5))?,
             "It has no run to rate yet"

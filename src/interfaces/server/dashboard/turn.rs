@@ -1,6 +1,7 @@
 //! A turn that a page has started. It runs here, so it goes on when the page is closed or loaded again.
 
-use std::path::{Path, PathBuf};
+use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,12 +11,13 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::super::Server;
-use super::Visit;
 use super::media::Upload;
+use super::render::for_page;
 use crate::agent::compression::tokens;
 use crate::agent::turn::{Agent, Ask, Turn};
-use crate::app::App;
-use crate::base::protocol::{Cancel, Channel, Consent, Event, Message, Model, Proposal, Role};
+use crate::base::protocol::{
+    Activity, Cancel, Channel, Consent, Event, Message, Model, Pending, Proposal, Role, Shown, Usage,
+};
 use crate::base::store::{Session, Store};
 use crate::inference::model_host::Ticket;
 
@@ -28,10 +30,9 @@ struct State {
     asked: String,
     thinking: String,
     text: String,
-    /// How much of a long prompt has been read.
-    reading: Option<f64>,
-    /// Any other long job in hand.
-    doing: Option<String>,
+    #[serde(skip)]
+    activity: Activity,
+    changes: Vec<Shown>,
     notices: Vec<String>,
     /// An action to approve or a question to answer, with an `id`.
     question: Option<Value>,
@@ -48,6 +49,7 @@ pub struct Live {
     /// How often anything had been forgotten when it began.
     pub forgettings: i64,
     pub cancel: Cancel,
+    pub pending: Pending,
     state: Mutex<State>,
     answered: Condvar,
 }
@@ -57,11 +59,17 @@ impl Live {
         self.state.lock().is_done
     }
 
+    pub fn is_asking(&self) -> bool {
+        self.state.lock().question.is_some()
+    }
+
     /// Without what the database has by now.
     pub fn shown(&self, store: &Store) -> Result<Value> {
         let last = store.stretch(&self.session, i64::MAX, 1)?.pop().filter(|last| last.id > self.after);
-        let mut shown = json!(*self.state.lock());
-        shown["session"] = json!(self.session);
+        let state = self.state.lock();
+        let mut shown = json!(*state);
+        (shown["session"], shown["pending"]) = (json!(self.session), json!(self.pending.list()));
+        shown["doing"] = json!((!state.is_done && state.question.is_none()).then(|| state.activity.doing()));
         if let Some(last) = last {
             shown["asked"].take();
             if last.role == Role::Assistant {
@@ -91,6 +99,7 @@ impl Page<'_> {
         let (began, mut state) = (Instant::now(), self.live.state.lock());
         question["id"] = crate::base::text::random_id(8).into();
         state.question = Some(question);
+        self.server.board.touch();
         while state.question.is_some() && !self.live.cancel.is_set() && began.elapsed() < PATIENCE {
             self.live.answered.wait_for(&mut state, Duration::from_millis(100));
         }
@@ -102,19 +111,13 @@ impl Page<'_> {
 impl Channel for Page<'_> {
     fn show(&mut self, event: Event) {
         let mut state = self.live.state.lock();
-        state.doing = None;
+        state.activity.follow(&event);
         match event {
-            Event::Progress { label, .. } => state.doing = Some(label.into()),
-            Event::Transfer { label, done, total } => {
-                state.doing = Some(format!("{label} {}%", 100 * done / total.max(1)))
-            }
+            Event::Changed(shown) => state.changes.push(shown),
             Event::Text(text) => state.text += &text,
             Event::Thinking(text) => state.thinking += &text,
-            Event::Reading { done, total } => {
-                state.reading = (done < total && total > 128).then(|| done as f64 / total as f64)
-            }
-            Event::CallStarted(_) => (state.text, state.thinking) = Default::default(),
-            Event::Notice(text) => state.notices.push(self.server.host.first.mask().sure(&text)),
+            Event::CallStarted(_) | Event::Steered(_) => (state.text, state.thinking) = Default::default(),
+            Event::Notice(text) => state.notices.push(for_page(&self.server.host.first.mask().sure(&text))),
             _ => {}
         }
     }
@@ -138,32 +141,54 @@ impl Channel for Page<'_> {
     }
 }
 
+type Turns = HashMap<String, Arc<Live>>;
+
 /// Takes a turn in a session, which need not be stored yet. With no `ask`, its last one is taken again.
-pub fn begin(visit: &Visit, session: &str, ask: Option<Ask>, uploads: Vec<Upload>) -> Result<Value> {
-    let (server, mut turns) = (visit.server.clone(), visit.server.board.turns.lock());
+pub fn begin(server: &Arc<Server>, session: &str, ask: Option<Ask>, uploads: Vec<Upload>) -> Result<Value> {
+    start(server, &mut server.board.turns.lock(), session, ask, uploads)
+}
+
+/// The same, but if a turn is under way, the message steers it or waits for its end.
+pub fn send(server: &Arc<Server>, session: &str, ask: Ask, uploads: Vec<Upload>) -> Result<Value> {
+    let mut turns = server.board.turns.lock();
+    let Some(live) = turns.get(session).filter(|live| !live.is_done()) else {
+        let text = ask.text.strip_prefix("/queue ").unwrap_or(&ask.text).to_owned();
+        return start(server, &mut turns, session, Some(Ask { text, ..ask }), uploads);
+    };
+    ensure!(uploads.is_empty(), "A message with files can be sent once this answer has ended");
+    live.pending.push(&ask.text).map(|()| json!({}))
+}
+
+fn start(
+    server: &Arc<Server>,
+    turns: &mut Turns,
+    session: &str,
+    ask: Option<Ask>,
+    uploads: Vec<Upload>,
+) -> Result<Value> {
     ensure!(turns.get(session).is_none_or(|live| live.is_done()), "It is still answering. Wait for that, or stop it");
-    let ticket = server.host.model_host.admit()?;
+    let (server, ticket) = (server.clone(), server.host.model_host.admit()?);
     turns.extract_if(|_, live| live.is_done()).for_each(|(_, live)| live.cancel.set(true));
     let asked = ask.iter().filter(|ask| ask.allowed.is_none()).map(|ask| ask.text.as_str()).collect();
-    let after = visit.store().stretch(session, i64::MAX, 1)?.pop().map_or(0, |last| last.id);
-    let (state, cancel) = (Mutex::new(State { asked, ..State::default() }), ticket.cancel.clone());
-    let forgettings = visit.store().forgettings()?;
-    let live =
-        Arc::new(Live { session: session.to_owned(), after, forgettings, cancel, state, answered: Condvar::new() });
+    let live = Arc::new(Live {
+        session: session.to_owned(),
+        after: server.host.store.stretch(session, i64::MAX, 1)?.pop().map_or(0, |last| last.id),
+        forgettings: server.host.store.forgettings()?,
+        cancel: ticket.cancel.clone(),
+        pending: ask.as_ref().map(|ask| ask.pending.clone()).unwrap_or_default(),
+        state: Mutex::new(State { asked, ..State::default() }),
+        answered: Condvar::new(),
+    });
     let own = live.clone();
     std::thread::Builder::new().stack_size(crate::app::STACK).spawn(move || {
         let work = std::panic::AssertUnwindSafe(|| take(&server, &own, &ticket, ask, uploads));
         let taken =
             std::panic::catch_unwind(work).unwrap_or_else(|_| Err(anyhow!("Hestia broke down. Its log says where")));
-        let mut state = own.state.lock();
-        (state.is_done, state.error) =
-            (true, taken.as_ref().err().map(|error| server.host.first.mask().sure(&format!("{error:#}"))));
-        drop(state);
-        server.board.touch();
-        server.gateway.ring();
         ticket.give_way();
+        end(&server, &own, taken.as_ref().err());
         // What the terminal does between messages. The next message stops it.
-        if let Some((agent, mut session)) = taken.ok().filter(|(agent, _)| agent.model.has_local())
+        if let Some((agent, mut session)) =
+            taken.ok().filter(|(agent, _)| agent.model.has_local() && !own.cancel.is_set())
             && let Err(error) = agent.memory_work().idle(&mut session, &own.cancel, &mut drop)
             && !own.cancel.is_set()
         {
@@ -174,9 +199,22 @@ pub fn begin(visit: &Visit, session: &str, ask: Option<Ask>, uploads: Vec<Upload
     Ok(json!({ "go": format!("/?session={session}") }))
 }
 
-/// Has the work go on in a session's own folder, if that is still there.
-pub fn go_to(app: &mut App, folder: &str) {
-    app.folder = Some(Path::new(folder)).filter(|folder| folder.is_dir()).map(Path::to_owned).or(app.folder.take());
+/// Goes on to the next message that waits. After a failure those stay on the page, unsent.
+fn end(server: &Arc<Server>, live: &Live, error: Option<&anyhow::Error>) {
+    let (mut turns, told) = (server.board.turns.lock(), |error: &anyhow::Error| {
+        for_page(&server.host.first.mask().sure(&format!("{error:#}")))
+    });
+    let mut state = live.state.lock();
+    (state.is_done, state.error) = (true, error.map(told));
+    drop(state);
+    if let Some(text) = (error.is_none() && !live.cancel.is_set()).then(|| live.pending.take_next()).flatten() {
+        let ask = Ask { text: text.clone(), pending: live.pending.clone(), is_at_hand: true, ..Ask::default() };
+        if let Err(error) = start(server, &mut turns, &live.session, Some(ask), Vec::new()) {
+            live.state.lock().error = Some(format!("{}\n{text}", told(&error)));
+        }
+    }
+    server.board.touch();
+    server.gateway.ring();
 }
 
 fn take(
@@ -189,7 +227,8 @@ fn take(
     let (mut app, held) = (server.host.lend(ticket)?, ask.as_ref().and_then(|ask| ask.allowed.as_ref()));
     let stored =
         server.host.store.summary(&live.session)?.map(|_| app.store(&mut drop)?.session(&live.session)).transpose()?;
-    stored.iter().for_each(|session| go_to(&mut app, &session.workspace));
+    stored.iter().for_each(|session| app.go_to(&session.workspace));
+    app.processes = server.host.first.processes.clone();
     if let Some(held) = held {
         (app.folder, app.config.approvals.mode) = (Some(held.workspace.clone().into()), held.mode);
     }
@@ -200,7 +239,7 @@ fn take(
     let mut session = Session { id: live.session.clone(), model, ..session };
     let _claim = app.claim(&agent.store, &mut session)?;
     let ask = ask.unwrap_or_else(|| app.retry());
-    let (mut ask, mut noted) = (Ask { cancel: live.cancel.clone(), ..ask }, Ok(()));
+    let (mut ask, mut noted) = (Ask { cancel: live.cancel.clone(), pending: live.pending.clone(), ..ask }, Ok(()));
     for Upload { name, path } in uploads {
         let enclosed = app.enclose(&mut ask, &name, &path, &mut |event| page.show(event));
         std::fs::remove_file(path)?;
@@ -211,6 +250,7 @@ fn take(
             let fill = fill(&agent, session, turn);
             noted = fill.and_then(|fill| fill.iter().try_for_each(|fill| agent.store.note_fill(&session.id, fill)));
         });
+    app.settle_allowed(&agent, &session.id, &ask, &turn)?;
     turn.error.map_or(noted, Err).map(|()| (agent, session))
 }
 
@@ -233,6 +273,6 @@ fn fill(agent: &Agent, session: &Session, turn: &Turn) -> Result<Option<Value>> 
     Ok(Some(json!({
         "used": used, "window": model.window(), "parts": [fixed - notes, notes, brought, used - fixed - brought],
         "cached": first.cached_tokens as f64 / first.prompt_tokens as f64,
-        "rate": last.generated_tokens as f64 / last.decode.as_secs_f64().max(1e-3),
+        "rate": Usage::rate(&turn.usage),
     })))
 }

@@ -77,7 +77,7 @@ impl Trace {
         for source in &sources {
             if store.summary(&source.session)?.is_some() {
                 let later = store.session(&source.session)?.messages.into_iter().filter(|it| it.id > source.message.id);
-                answers.extend(later.take_while(|it| !it.is_request()).filter(Message::is_answer).map(|it| it.content));
+                answers.extend(later.take_while(|it| !it.opens_turn()).filter(Message::is_answer).map(|it| it.content));
             }
         }
         let staying: Vec<_> = facts.iter().map(|fact| &*fact.belief).filter(|it| !beliefs.contains(*it)).collect();
@@ -101,7 +101,7 @@ impl Trace {
             let is_source = self.sources.iter().any(|source| {
                 source.session == session && (source.message.id, &source.message.content) == (old.id, &old.content)
             });
-            is_in_turn = is_source || is_in_turn && !old.is_request();
+            is_in_turn = is_source || is_in_turn && !old.opens_turn();
             // An answer to a message that held the thing goes whole, since it may reword it.
             let is_answer = old.role == Role::Assistant && old.name.is_empty();
             if is_source {

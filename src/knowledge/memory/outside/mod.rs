@@ -141,7 +141,7 @@ impl Outside {
                 continue;
             }
             let new: Vec<&Message> = session.messages.iter().filter(|message| message.id >= from).collect();
-            for turn in new.chunk_by(|_, next| !next.is_request()) {
+            for turn in new.chunk_by(|_, next| !next.opens_turn()) {
                 let (request, last) = (turn[0], turn[turn.len() - 1]);
                 if end.saturating_duration_since(Instant::now()) < WRITING / 2 {
                     return Ok(());
