@@ -108,3 +108,11 @@ fn whatever_a_request_says_only_the_model_acts_and_it_is_offered_the_same_tools(
     assert!(seen.len() == REQUESTS && seen.iter().all(|own| own.body["tools"] == seen[0].body["tools"]));
     assert_eq!(state(), before);
 }
+
+#[test]
+fn the_kernels_can_be_turned_off() {
+    let home = Home::new();
+    home.json(&["config", "set", "engine.kernels", "off"]).done();
+    let turn = home.ask(&["--no-tools", "--temperature", "0", "What is the capital of France?"]).done();
+    assert!(turn["answer"].as_str().unwrap().contains("Paris"), "{turn}");
+}

@@ -3,9 +3,9 @@ import { once } from "node:events";
 import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { dirname } from "node:path";
-import { after, test } from "node:test";
-import axe from "axe-core";
-import { Hestia, PAGES, launch, listen } from "./harness.js";
+import { after } from "node:test";
+import { PAGES, launch, listen } from "./harness.js";
+import { assertAccessible, drop, inPage as inBrowser } from "./page.js";
 
 const microphone = `${mkdtempSync(`${tmpdir()}/hestia-`)}/said.wav`;
 after(() => rmSync(dirname(microphone), { recursive: true }));
@@ -16,60 +16,7 @@ const browser = await launch(
 );
 after(() => browser.close());
 
-/** Runs a test in a page of its own, and fails it if a request leaves the server or the console has anything. */
-function inPage(name, { settings, model, noisy }, body) {
-  test(name, async (context) => {
-    const [hestia, page, strays] = [
-      await new Hestia().prepare(settings),
-      await (await browser.newContext()).newPage(),
-      [],
-    ];
-    context.after(() =>
-      page
-        .context()
-        .close()
-        .then(() => hestia.end()),
-    );
-    if (model) hestia.run("model", "info", model);
-    const link = await hestia.start(model);
-    page.setDefaultTimeout(model ? 180_000 : 30_000);
-    page.on("request", (request) => request.url().startsWith(hestia.url) || strays.push(request.url()));
-    page.on("console", (message) => noisy || strays.push(message.text()));
-    page.on("pageerror", (error) => strays.push(error));
-    page.on("dialog", (dialog) => (dialog.type() === "confirm" ? dialog.accept() : strays.push(dialog.message())));
-    await page.goto(link);
-    const say = async (text, ...script) => {
-      hestia.script.push(...script);
-      await page.locator("#stop").waitFor({ state: "detached" });
-      await page.getByRole("textbox", { name: "Write to Hestia" }).fill(text);
-      await page.keyboard.press("Enter");
-    };
-    const press = (name) => page.getByRole("button", { name, exact: true }).click();
-    const sees = (text) => page.locator("#main").getByText(text).first().waitFor();
-    await body({ hestia, page, link, say, press, sees, go: (path) => page.goto(hestia.url + path) });
-    assert.deepEqual(strays, []);
-  });
-}
-
-async function drop(page, name, text) {
-  const fill = ([name, text]) => {
-    const transfer = new DataTransfer();
-    transfer.items.add(new File([text], name));
-    return transfer;
-  };
-  await page.dispatchEvent("#main", "drop", { dataTransfer: await page.evaluateHandle(fill, [name, text]) });
-  await page.locator(".chore", { hasText: name }).getByRole("button").waitFor();
-}
-
-async function assertAccessible(page) {
-  await page.evaluate(axe.source);
-  const { violations } = await page.evaluate(() => globalThis.axe.run());
-  const serious = violations.filter(({ impact }) => ["serious", "critical"].includes(impact));
-  assert.deepEqual(
-    serious.flatMap(({ id, nodes }) => nodes.map((node) => `${page.url()} ${id}: ${node.html} ${node.failureSummary}`)),
-    [],
-  );
-}
+const inPage = inBrowser.bind(null, browser);
 
 inPage(
   "an approval shows its diff and outlasts a reload; undo and retry work",
@@ -262,7 +209,8 @@ inPage(
     const session = `/?session=${hestia.run("session", "list")[0].id}`;
     for (const [theme, lang, width] of [
       ["light", "en", 1280],
-      ["dark", "zh", 375],
+      ["light", "en", 360],
+      ["dark", "zh", 360],
     ]) {
       await page
         .context()
@@ -273,10 +221,13 @@ inPage(
       for (const path of [...PAGES, session]) {
         assert.equal((await go(path)).status(), 200, path);
         await assertAccessible(page);
-        assert.ok(
-          await page.locator("#main").evaluate((main) => main.scrollWidth <= main.clientWidth),
-          `${path} is too wide`,
-        );
+        const isAside = (own) => own.scrollWidth > own.clientWidth + 1;
+        for (const part of await page.locator("#main, #rail, #rail nav, .table, .tabs, .top").all())
+          assert.ok(!(await part.evaluate(isAside)), `${path} is too wide`);
+        if (process.env.SCREENSHOTS)
+          await page.screenshot({
+            path: `${process.env.SCREENSHOTS}/${theme}-${width}-${path.replace(/\W/g, "-")}.png`,
+          });
       }
     }
     await page.getByRole("button", { name: "切换语言" }).click();

@@ -13,7 +13,7 @@ const PROGRAM = process.env.HESTIA_BIN ?? fileURLToPath(new URL("../../target/re
 export const PAGES = [
   "/",
   ...["memory", "memory?tab=profiles", "memory?tab=hindsight", "skills", "skills?name=csv_profile", "growth"],
-  ...["library", "library?tab=failures", "models", "models?tab=bench", "usage", "operations"],
+  ...["library", "library?tab=failures", "models", "models?tab=bench", "usage", "operations", "inbox"],
   ...["audit", "schedules", "platforms", "logs"].map((tab) => `operations?tab=${tab}`),
 ].map((path) => path.replace(/^\/?/, "/"));
 

@@ -8,6 +8,7 @@ mod learning;
 mod memory;
 mod retry;
 mod skills;
+mod steering;
 mod trust;
 mod turns;
 

@@ -1,0 +1,159 @@
+// Staying in charge from the dashboard alone.
+import assert from "node:assert/strict";
+import { once } from "node:events";
+import { existsSync } from "node:fs";
+import { after } from "node:test";
+import { launch } from "./harness.js";
+import { inPage as inBrowser } from "./page.js";
+
+const browser = await launch();
+after(() => browser.close());
+const inPage = inBrowser.bind(null, browser);
+
+const write = (path) => ["write_file", { path, content: "oats\n" }];
+
+inPage("a turn is steered, and queued messages are answered in order", {}, async (visit) => {
+  const { hestia, page, say, press, sees } = visit;
+  await say("begin", ["clarify", { question: "Which one?", choices: ["red", "blue"] }], "Rouge.", "One.", "Two.");
+  await sees("Which one?");
+  for (const text of ["first", "in French", "second"]) {
+    await page.locator("#text").fill(text);
+    await press(text === "in French" ? "Send" : "Send after it");
+    await page.locator(".waiting", { hasText: text }).waitFor();
+  }
+  await press("red");
+  await sees("Two.");
+  await page.locator("#stop").waitFor({ state: "detached" });
+  const said = await page.locator(".said p, .prose p").allInnerTexts();
+  assert.deepEqual(said, ["begin", "in French", "Rouge.", "first", "One.", "second", "Two."]);
+  assert.match(hestia.requests[1], /in French/);
+});
+
+inPage("a plan is accepted, its edit is a diff, and commands stay on the page", { noisy: true }, async (visit) => {
+  const { hestia, page, say, press, sees } = visit;
+  await page.getByRole("checkbox", { name: "Plan" }).check();
+  await say("make a list", write("new.txt"), "1. Write it.");
+  await sees("Write it.");
+  assert.ok(!existsSync(`${hestia.root}/work/new.txt`));
+  hestia.script.push(write("new.txt"), "Written.");
+  await press("Accept the plan");
+  await sees("Written.");
+  await page.locator(".change .added", { hasText: "oats" }).waitFor();
+  await say("/diff");
+  await page.locator("#sheet .added", { hasText: "oats" }).waitFor();
+  await page.keyboard.press("Escape");
+  const requests = hestia.requests.length;
+  for (const [command, shown] of [
+    ["/undo", /Removed.*new\.txt/],
+    ["/help", "/retry"],
+    ["/nwe", "no such command"],
+  ]) {
+    await say(command);
+    await page.locator("#toast", { hasText: shown }).waitFor();
+  }
+  await say("/new");
+  await sees("What shall we work on?");
+  await say("!echo from-$((6 * 7))");
+  await sees("from-42");
+  assert.equal(hestia.requests.length, requests);
+});
+
+inPage("a chat is renamed, edited in a branch and searched, and a draft outlasts it all", {}, async (visit) => {
+  const { hestia, page, say, press, sees } = visit;
+  await say("the kiln is hot", "So it is.");
+  await press("Rename");
+  await page.getByRole("textbox", { name: "Title" }).fill("Firing");
+  await press("Save");
+  await page.getByRole("heading", { name: "Firing" }).waitFor();
+  hestia.script.push("Light it.");
+  await press("Edit");
+  await page.getByRole("textbox", { name: "Edit" }).fill("the oven is cold");
+  await press("Send in a branch");
+  await sees("Light it.");
+  assert.doesNotMatch(hestia.requests[1], /kiln/);
+  await page.locator("#text").fill("half a thought");
+  for (const [query, shown] of [
+    ["furnace", "Nothing matches"],
+    ["kiln", /\d{4}-\d\d-\d\d.*kiln/],
+  ]) {
+    await page.getByRole("searchbox").fill(query);
+    await page.keyboard.press("Enter");
+    await page.locator(".entries", { hasText: shown }).waitFor();
+  }
+  await page.locator(".entries a").click();
+  await sees("So it is.");
+  await page.waitForFunction(() => CSS.highlights.get("found")?.size);
+  assert.equal(await page.getByRole("searchbox").inputValue(), "kiln");
+  assert.equal(await page.locator("#text").inputValue(), "half a thought");
+  hestia.script.push("Go on.");
+  await press("Send");
+  await sees("Go on.");
+});
+
+inPage("a job is added and edited on its page, and its reminder reaches the inbox", {}, async (visit) => {
+  const { hestia, page, press, sees, go } = visit;
+  await go("/operations?tab=schedules");
+  await press("Add a job");
+  await page.getByRole("textbox", { name: "What" }).fill("取出培养皿");
+  await page.getByRole("textbox", { name: "When" }).fill("30 7 * * 1");
+  await press("Save");
+  await sees(/07:30.*Monday/);
+  const job = page.locator("article", { hasText: "取出培养皿" });
+  await job.getByRole("button", { name: "Pause" }).dblclick({ delay: 150 });
+  assert.ok(hestia.run("cron", "list").at(-1).paused);
+  await press("Resume");
+  await job.getByRole("button", { name: "Edit" }).click();
+  await page.getByRole("textbox", { name: "When" }).fill("in 2s");
+  await press("Save");
+  await page.waitForFunction(() => document.title.startsWith("(1)"));
+  await page.locator("#bell").click();
+  await sees("取出培养皿");
+  await press("Mark all as read");
+  await page.locator("#bell .count").waitFor({ state: "detached" });
+  assert.equal(await page.evaluate(() => document.activeElement.id), "main");
+});
+
+inPage("a held job's result is delivered once it is allowed", { settings: "model = '@lab'" }, async (visit) => {
+  const { hestia, page, press, sees, go } = visit;
+  hestia.script.push(["terminal", { command: "rm list.txt" }], "All tidy.");
+  const { id } = hestia.run("cron", "add", "--schedule", "every 1h", "tidy up");
+  await once(hestia.spawn("cron", "run", id), "exit");
+  for (const path of ["/operations?tab=schedules", `/?session=${hestia.run("session", "list")[0].id}`, "/inbox"]) {
+    await go(path);
+    assert.doesNotMatch(await page.locator("#main").textContent(), /hestia approvals/);
+  }
+  await press("Allow");
+  await sees("All tidy.");
+  await page.locator("#stop").waitFor({ state: "detached" });
+  await go("/inbox");
+  await sees("All tidy.");
+  assert.equal(hestia.run("cron", "history", id)[0].status, "ok");
+});
+
+inPage("the end of a background command wakes its chat", {}, async ({ hestia, page, say, sees }) => {
+  await say(
+    "train",
+    ["terminal", { command: "sleep 4; echo loss-$((3 + 4))", background: true }],
+    "Started.",
+    "It is 7.",
+  );
+  await page.locator("#process-1").waitFor();
+  await sees("It is 7.");
+  assert.match(hestia.requests[2], /loss-7/);
+});
+
+inPage("a broken skill is rolled back, and a folder's documents are listed", {}, async (visit) => {
+  const { hestia, page, press, sees, go } = visit;
+  hestia.write("work/total.yaml", "description: Add up\nsteps:\n  - {tool: calculate, input: {expression: '1 + 1'}}\n");
+  hestia.run("skill", "add", "total.yaml");
+  hestia.run("skill", "run", "total");
+  hestia.write("home/skills/total/skill.yaml", "steps: [");
+  await go("/skills");
+  await press("Roll back to version 1");
+  await page.getByRole("link", { name: "total" }).waitFor();
+  hestia.write("work/papers/glaze.txt", "The glaze is blue.");
+  hestia.run("library", "add", "papers");
+  await go("/library");
+  await page.getByRole("link", { name: /papers$/ }).click();
+  await sees("glaze.txt");
+});
