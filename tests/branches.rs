@@ -19,8 +19,8 @@ fn a_branch_leaves_the_first_conversation_whole_and_takes_files_back_only_if_ask
     home.json(&["ask", "--session", branch["session"].as_str().unwrap(), "third"]).done();
     let sent = lab.seen().pop().unwrap().body["messages"].to_string();
     assert!(sent.contains("One.") && !sent.contains("Two.") && home.path("work/late.txt").exists());
+    assert_eq!(home.json(&["session", "export", &id]).done(), whole);
     home.json(&["session", "branch", &id, "--at", "1", "--files"]).done();
     assert!(!home.path("work/late.txt").exists());
-    assert_eq!(home.json(&["session", "export", &id]).done(), whole);
     home.json(&["session", "branch", &id, "--at", "3"]).fails(1, "has 2 turns");
 }

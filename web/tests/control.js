@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { once } from "node:events";
 import { existsSync } from "node:fs";
 import { after } from "node:test";
-import { launch } from "./harness.js";
+import { launch, listen } from "./harness.js";
 import { inPage as inBrowser } from "./page.js";
 
 const browser = await launch();
@@ -15,10 +15,10 @@ const write = (path) => ["write_file", { path, content: "oats\n" }];
 inPage("a turn is steered, and queued messages are answered in order", {}, async (visit) => {
   const { hestia, page, say, press, sees } = visit;
   await say("begin", ["clarify", { question: "Which one?", choices: ["red", "blue"] }], "Rouge.", "One.", "Two.");
-  await sees("Which one?");
+  await page.getByRole("heading", { name: "Which one?" }).waitFor();
   for (const text of ["first", "in French", "second"]) {
     await page.locator("#text").fill(text);
-    await press(text === "in French" ? "Send" : "Send after it");
+    await (text === "in French" ? page.keyboard.press("Enter") : press("Send after it"));
     await page.locator(".waiting", { hasText: text }).waitFor();
   }
   await press("red");
@@ -156,4 +156,39 @@ inPage("a broken skill is rolled back, and a folder's documents are listed", {},
   await go("/library");
   await page.getByRole("link", { name: /papers$/ }).click();
   await sees("glaze.txt");
+});
+
+inPage(
+  "a fresh link works from another site, and a file that is not there is not attached",
+  { noisy: true },
+  async (visit) => {
+    const { hestia, page, say, sees } = visit;
+    await say("read @nope.txt", "There is none.");
+    await sees("Not attached");
+    assert.equal(await page.locator(".said .files").count(), 0);
+    const { url } = hestia.run("dashboard", "--no-open");
+    const site = await listen((_, out) =>
+      out.writeHead(200, { "content-type": "text/html" }).end(`<a href="${url}">Go</a>`),
+    );
+    const other = await browser.newPage();
+    await other.goto(site.replace("127.0.0.1", "localhost"));
+    await other.getByRole("link").click();
+    await other.getByText("What shall we work on?").waitFor();
+    await other.close();
+  },
+);
+
+inPage("a failed pull is in the log, and an error is in Chinese", { noisy: true }, async (visit) => {
+  const { hestia, page, sees, go } = visit;
+  await go("/models");
+  await page.locator("#pull input").fill("nobody/nothing");
+  await page.keyboard.press("Enter");
+  await page.locator(".chore .failed").waitFor();
+  assert.doesNotMatch(await page.locator(".chore").innerText(), /`hestia | --/);
+  await go("/operations?tab=logs");
+  await sees("Pulling nobody/nothing");
+  await page.context().addCookies([{ name: "hestia-lang", value: "zh", url: hestia.url }]);
+  await go("/");
+  await page.locator("#send").click();
+  await page.getByText("请先写点内容").waitFor();
 });

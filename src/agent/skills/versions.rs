@@ -243,7 +243,7 @@ impl Skills {
         let skill = &match broken.zip(last) {
             Some((broken, last)) => {
                 let kept = self.kept(name, last.number).join(if super::is_guide(&broken.path) { GUIDE } else { STEPS });
-                Skill { path: broken.path.clone(), ..self.read(&kept)? }
+                Skill { name: name.to_owned(), path: broken.path.clone(), ..self.read(&kept)? }
             }
             None => shelf.find(name)?.clone(),
         };

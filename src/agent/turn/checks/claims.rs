@@ -18,7 +18,7 @@ const SURE: f32 = 0.9;
 /// How much of the request and of the answer it reads.
 const READ_CHARS: usize = 300;
 /// The options of `prompts/needs.j2`.
-const NEEDS: [&str; 6] = ["change", "both", "run", "count", "page", "words"];
+const NEEDS: [&str; 7] = ["change", "both", "run", "count", "picture", "page", "words"];
 /// The options of `prompts/admits.j2`.
 const REPORTS: [&str; 4] = ["missing", "fault", "promise", "result"];
 /// How often a model is urged on through a form.
@@ -123,6 +123,10 @@ pub fn undone(review: Review, answer: &str, sink: Sink) -> Result<Option<Value>>
     let last = turn.steps.iter().rfind(acts);
     let has_changed = turn.steps.iter().filter(acts).any(|step| !runs(step) && step.outcome == Outcome::Ok)
         || !turn.changed.is_empty();
+    if !has_changed && agent.tool(RUNNING[1]).is_some() && needs(review, &["picture"], sink)? {
+        let owed = json!({ "is_picture": true, "is_run": false, "named": [RUNNING[1]], "tools": [RUNNING[1]] });
+        return Ok((!is_excused(review, answer, sink)?).then_some(owed));
+    }
     // A file that the request names may still not be there.
     let listing = agent.cx.workspace.list(agent.cx.workspace.root()).files;
     let missing = briefing::named(&agent.cx, &listing, &ask.text).missing;
@@ -147,7 +151,7 @@ pub fn undone(review: Review, answer: &str, sink: Sink) -> Result<Option<Value>>
     let reading = (!is_run && !review.has_sources()).then(|| "read_file".to_owned());
     let remote = turn.remote.iter().map(|tool| crate::base::protocol::Tool::spec(tool.as_ref()).name.clone());
     let tools: Vec<_> = named.iter().cloned().chain(reading).chain(remote).collect();
-    Ok((!named.is_empty()).then(|| json!({ "is_run": is_run, "named": named, "tools": tools })))
+    Ok((!named.is_empty()).then(|| json!({ "is_picture": false, "is_run": is_run, "named": named, "tools": tools })))
 }
 
 /// Something was to be sent on a web page, and nothing there has been clicked.

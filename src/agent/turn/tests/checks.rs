@@ -171,3 +171,13 @@ fn an_answer_that_goes_round_in_circles_is_written_once_more() {
     assert!(rig.seen(1).temperature.is_some() && rig.session.messages.len() == 2);
     assert_eq!(rig.turn("go", [rambles(), rambles()]).stop, Stop::Budget);
 }
+
+#[test]
+fn a_picture_that_is_only_described_is_asked_for_again() {
+    let mut rig = Rig::new(&[("a.csv", "x,y\n1,2\n")]);
+    rig.judges(NEEDS, "picture");
+    let draws = calls(&[("python", json!({ "code": "open('a.svg', 'w').write('<svg/>')" }))]);
+    let turn = rig.turn("chart it", [says("The chart is ready."), draws, says("It is in a.svg.")]);
+    assert!(rig.last_read(1).contains("(python)") && rig.folder.path("a.svg").exists());
+    assert_eq!(turn.answer, "It is in a.svg.");
+}
