@@ -100,8 +100,8 @@ fn wide_and_narrow_forms_are_found_by_their_ordinary_ones_after_an_upgrade_too()
     let finds =
         || ["pcr", "42", "カメラ"].map(|word| store.matching(&format!("\"{}\"", searchable(word))).unwrap().len());
     assert_eq!(finds(), [1; 3]);
-    let unfolded =
-        "UPDATE message_words SET text = 'ＰＣＲ ４２ ｶﾒﾗ'; DROP TABLE shared_sessions; PRAGMA user_version = 7";
+    let unfolded = "UPDATE message_words SET text = 'ＰＣＲ ４２ ｶﾒﾗ'; DROP TABLE shared_sessions;
+        ALTER TABLE sessions DROP COLUMN named; PRAGMA user_version = 7";
     store.db().execute_batch(unfolded).unwrap();
     assert_eq!(finds(), [0; 3]);
     migrate(&mut store.db()).unwrap();

@@ -136,6 +136,7 @@ fn a_command_can_write_in_its_home_and_its_cache() {
 fn claude_md_is_read_only_where_there_is_no_agents_md() {
     let prompt = |files: &[(&str, &str)]| {
         let mut rig = Rig::new(files);
+        rig.new_session();
         rig.turn("hello", []);
         rig.prompt()
     };
