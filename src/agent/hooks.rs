@@ -10,9 +10,10 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use crate::base::config::{Paths, real_path};
+use crate::base::os;
 use crate::base::protocol::{Access, Cancel, Permit};
 use crate::base::store::Store;
-use crate::base::{os, text};
+use crate::base::text::{decode_own, tail};
 use crate::safety::sandbox::{self, Ending, Printed};
 
 pub const IN_WORKSPACE: &str = ".hestia/hooks.toml";
@@ -54,7 +55,7 @@ pub struct Hooks {
 
 fn parse(path: &Path, bytes: &[u8]) -> Result<Vec<Hook>> {
     let parse = || {
-        let hooks = toml::from_str::<File>(&text::decode_own(bytes)?)?.hook;
+        let hooks = toml::from_str::<File>(&decode_own(bytes)?)?.hook;
         hooks.iter().flat_map(|hook| &hook.tools).try_for_each(|name| glob::Pattern::new(name).map(drop))?;
         anyhow::Ok(hooks)
     };
@@ -100,7 +101,7 @@ impl Hooks {
                 Ending::Exited(Some(0)) => continue,
                 Ending::TimedOut => format!("it took over {} s", TIME.as_secs()),
                 _ if printed.text().trim().is_empty() => "it gave no reason".into(),
-                _ => text::tail(printed.text().trim(), 2000).to_owned(),
+                _ => tail(printed.text().trim(), 2000).to_owned(),
             };
             return Ok(Some(cause));
         }

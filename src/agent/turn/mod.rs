@@ -39,13 +39,14 @@ use serde_json::{Value, json};
 use crate::agent::mcp::{Remote, Servers};
 use crate::agent::skills::{Skill, Skills};
 use crate::agent::tools::{SaveSkill, ToolContext};
+use crate::base::config;
 use crate::base::prompt::Prompts;
 use crate::base::protocol::{
-    Cancel, Citation, Image, Message, Outcome, Pending, Risk, Role, Spending, Step, Tool, ToolCall, Usage,
+    Cancel, Citation, Image, Message, Model, Outcome, Pending, Risk, Role, Spending, Step, Tool, ToolCall, Usage,
 };
 use crate::base::secrets::Mask;
 use crate::base::store::{Held, Store};
-use crate::base::{config, text};
+use crate::base::text::one_line;
 use crate::inference::fallback::{Fallback, Loader};
 use crate::inference::side_query::SideQuery;
 use crate::knowledge::memory::Sweeper;
@@ -260,12 +261,10 @@ impl Agent {
         let has_only_failed = !turn.steps.is_empty() && turn.steps.iter().all(|step| step.outcome != Outcome::Ok);
         let gives_up = || {
             let (values, kinds) =
-                (json!({ "answer": text::one_line(&turn.answer, 400) }), ["missing", "fault", "promise", "result"]);
+                (json!({ "answer": one_line(&turn.answer, 400) }), ["missing", "fault", "promise", "result"]);
             self.side_query(cancel).weigh("admits.j2", values, &kinds, &mut drop).is_ok_and(|shares| shares[0] > SURE)
         };
-        let can_judge = self.model.has_local()
-            && !crate::base::protocol::Model::guided(self.model.as_ref())
-            && turn.skill.is_none();
+        let can_judge = self.model.has_local() && !self.model.guided() && turn.skill.is_none();
         !(turn.has_failures || turn.is_partial || has_only_failed || can_judge && gives_up())
     }
 

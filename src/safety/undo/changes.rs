@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use super::tree::{self, Kind};
 use super::{Checkpoints, Record, Recorded, load};
 use crate::base::protocol::Shown;
-use crate::base::{secrets, text};
+use crate::base::secrets;
+use crate::base::text::{count, decode, hunks};
 
 const MOST_FILES: usize = 50;
 const MOST_BYTES: u64 = 1_000_000;
@@ -16,7 +17,7 @@ pub type IsGuarded<'a> = &'a dyn Fn(&Path) -> bool;
 
 fn lines(path: &Path) -> Option<String> {
     path.symlink_metadata().ok().filter(|facts| facts.is_file() && facts.len() <= MOST_BYTES)?;
-    Some(text::decode(&std::fs::read(path).ok()?).ok()?.0.replace("\r\n", "\n"))
+    Some(decode(&std::fs::read(path).ok()?).ok()?.0.replace("\r\n", "\n"))
 }
 
 impl Checkpoints {
@@ -52,12 +53,11 @@ impl Checkpoints {
             let sides = side(hash.map(|hash| self.blobs().path(hash))).zip(side(path.exists().then(|| path.clone())));
             match sides.filter(|_| !is_guarded(path) && !secrets::is_named_as_one(path)) {
                 Some((before, after)) if before == after && verb == "Changed" => None,
-                Some((before, after)) => Some(Shown { title, hunks: text::hunks(&before, &after), ..Shown::default() }),
+                Some((before, after)) => Some(Shown { title, hunks: hunks(&before, &after), ..Shown::default() }),
                 None => Some(Shown { title, ..Shown::default() }),
             }
         };
-        let more =
-            first.len().checked_sub(MOST_FILES + 1).map(|more| format!("And {}", text::count(more + 1, "more file")));
+        let more = first.len().checked_sub(MOST_FILES + 1).map(|more| format!("And {}", count(more + 1, "more file")));
         first
             .iter()
             .take(MOST_FILES)
