@@ -192,8 +192,7 @@ impl Slower {
             let product = graph.product(sys::GGML_TYPE_Q4_K, 1024, 512, 128);
             let attention = graph.attention(sys::GGML_TYPE_F16, [128; 2], [4, 1], 64, 1024);
             let found = Self { found_on, product: graph.is_slower(product), attention: graph.is_slower(attention) };
-            let _ = file.parent().map(crate::base::config::private_folder);
-            let _ = serde_json::to_vec(&found).map(|bytes| std::fs::write(file, bytes));
+            let _ = serde_json::to_vec(&found).map(|bytes| crate::base::config::replace(file, &bytes));
             found
         })
     }
