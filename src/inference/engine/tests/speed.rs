@@ -160,8 +160,9 @@ fn drafts_on_a_hybrid_save_runs_and_change_no_token() {
     let bench = Bench::new();
     let mut launch = testing::launch(&Synthetic::new("lfm2").save(bench.home.path()), bench.home.path());
     launch.sampling.temperature = Some(0.0);
-    // A random model soon repeats itself in part, so some drafts hold and some miss.
-    let requests = [1, 2, 3, 5].map(|sentences| asking(&filler(sentences), 90));
+    // With two letters to choose from, a random model repeats itself in part, so some drafts hold and some miss.
+    let offer = || Offer { form: Some("[XZ]{200}".into()), ..Offer::default() };
+    let requests = [1, 2, 3, 5].map(|sentences| Request { offer: offer(), ..asking(&filler(sentences), 90) });
     let (fast, slow) = (Engine::start(launch.clone()).unwrap(), slowly(launch));
     let plain: Vec<_> = requests.iter().map(|request| reply(&slow, request)).collect();
     let batches = |replies: &[Reply]| replies.iter().map(|reply| reply.usage.batches).sum::<usize>();
