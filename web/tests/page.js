@@ -46,7 +46,7 @@ export async function drop(page, name, text) {
     return transfer;
   };
   await page.dispatchEvent("#main", "drop", { dataTransfer: await page.evaluateHandle(fill, [name, text]) });
-  await page.locator(".chore", { hasText: name }).getByRole("button").waitFor();
+  await page.locator(".chore", { hasText: name }).getByRole("button", { name: "Dismiss" }).waitFor();
 }
 
 export async function assertAccessible(page) {
