@@ -62,8 +62,12 @@ impl<'a> Executor<'a> {
             for (call, result) in group.iter().zip(results) {
                 let step = self.step(call, result, ask, turn);
                 let remarks = Review { agent: self.agent, session, ask, turn }.of_call(&step)?;
-                let text = remarks.iter().fold(step.result.clone(), |text, (_, remark)| text + REMARK + remark);
+                let mut text = remarks.iter().fold(step.result.clone(), |text, (_, remark)| text + REMARK + remark);
                 turn.helps.extend(remarks.iter().map(|(name, _)| name));
+                if !pictures.is_empty() {
+                    let names: Vec<_> = pictures.iter().map(|picture| &picture.name).collect();
+                    text = text + REMARK + &self.agent.prompts.phrase("pictures_made", json!({ "names": names }))?;
+                }
                 let message = Message { pictures: pictures.clone(), ..Message::result(call, step.outcome, text) };
                 self.agent.store.append(session, message)?;
                 turn.steps.push(step.clone());
