@@ -25,6 +25,7 @@ mod memory;
 mod moving;
 mod network;
 mod outside;
+mod pictures;
 mod platforms;
 mod providers;
 mod receipts;

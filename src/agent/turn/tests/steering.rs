@@ -144,13 +144,3 @@ fn claude_md_is_read_only_where_there_is_no_agents_md() {
     let both = prompt(&[("CLAUDE.md", "Use tabs."), ("AGENTS.md", "Use spaces.")]);
     assert!(both.contains("Use spaces.") && !both.contains("Use tabs."));
 }
-
-#[test]
-fn the_model_is_told_of_the_picture_that_a_silent_program_has_made() {
-    let mut rig = Rig::new(&[]);
-    image::RgbImage::new(40, 30).save_with_format(rig.folder.path("drawing"), image::ImageFormat::Png).unwrap();
-    let code = "open('plot.png', 'wb').write(open('drawing', 'rb').read())";
-    rig.turn("draw it", [calls(&[("python", json!({ "code": code }))])]);
-    assert_has(&rig.last_read(1), "It has made plot.png");
-    assert_eq!(rig.session.messages.iter().flat_map(|message| &message.pictures).count(), 1);
-}
