@@ -93,8 +93,12 @@ fn a_presence_penalty_changes_prose_and_leaves_a_call_alone() {
         (message.content, message.calls.into_iter().map(|call| call.arguments).collect::<Vec<_>>())
     };
     let (prose, call) = (asking(asked, 40), Request { messages: asking(asked, 0).messages, ..calling(&[schema]) });
-    assert_ne!(under(&prose, 0.0), under(&prose, 2.0));
-    assert_eq!(under(&call, 0.0), under(&call, 2.0));
+    // So large that no token can come twice, however a processor rounds.
+    let penalty = 1000.0;
+    assert_ne!(under(&prose, 0.0), under(&prose, penalty));
+    // Both replies that are compared then take their prompt from the cache.
+    under(&call, 0.0);
+    assert_eq!(under(&call, 0.0), under(&call, penalty));
 }
 
 #[test]
