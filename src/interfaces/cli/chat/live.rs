@@ -10,7 +10,7 @@ use crossterm::{execute, terminal};
 
 use crate::agent::turn::Ask;
 use crate::base::os;
-use crate::base::protocol::{Activity, Channel, Consent, Effect, Event, Proposal, Risk};
+use crate::base::protocol::{Activity, Channel, Consent, Effect, Event, Proposal, Risk, WORKING};
 use crate::base::text::{one_line, printable};
 use crate::interfaces::cli::screen::Screen;
 
@@ -45,6 +45,26 @@ impl Channel for Relay {
         let (sender, answer) = channel();
         self.0.send(Sent::Question(question.into(), choices.into(), sender)).ok()?;
         answer.recv().ok()?
+    }
+}
+
+/// A spinner before a turn has begun. Keys are not echoed meanwhile, and go to whatever reads them next.
+pub struct Wait {
+    _spinner: Screen,
+}
+
+impl Wait {
+    pub fn begin() -> Self {
+        drop(terminal::enable_raw_mode().and_then(|()| os::keep_line_ends()));
+        let mut spinner = Screen::new(false);
+        spinner.busy(WORKING);
+        Self { _spinner: spinner }
+    }
+}
+
+impl Drop for Wait {
+    fn drop(&mut self) {
+        drop(terminal::disable_raw_mode());
     }
 }
 

@@ -16,7 +16,7 @@ use super::screen::Screen;
 use super::{Overrides, on_interrupt, report};
 use crate::agent::turn::{Agent, Ask};
 use crate::app::App;
-use crate::base::protocol::{Cancel, Channel, Event, Model, Pending, Usage, command};
+use crate::base::protocol::{Cancel, Channel, Event, Model, Pending, Usage, WORKING, command};
 use crate::base::store::Session;
 use crate::inference::side_query::Cancelled;
 use editor::{Editor, Read};
@@ -178,12 +178,15 @@ impl Chat {
 
     /// Waits for the user, and meanwhile lets the agent use the pause. What it has to say comes after the line.
     fn next_line(&mut self, editor: &mut Editor) -> Result<Read> {
-        let draft = std::mem::take(&mut self.draft);
-        let (typed, (sender, lines), mut notices) = (Cancel::default(), channel(), Vec::new());
+        let (draft, is_interactive) = (std::mem::take(&mut self.draft), self.is_interactive);
+        let (typed, is_busy, (sender, lines)) = (Cancel::default(), Cancel::default(), channel());
+        let (mut waiting, mut notices) = (None, Vec::new());
         let line = std::thread::scope(|scope| {
             scope.spawn(|| {
                 let line = editor.read(draft);
                 typed.set(true);
+                // That work stops only at the end of a batch.
+                waiting = (is_interactive && is_busy.is_set()).then(live::Wait::begin);
                 sender.send(line)
             });
             if let Ok(line) = lines.recv_timeout(PAUSE) {
@@ -192,6 +195,7 @@ impl Chat {
             if let Some(agent) =
                 self.agent.as_ref().filter(|agent| agent.model.has_local() && self.background.is_empty())
             {
+                is_busy.set(true);
                 let sink = &mut |event| notices.extend(matches!(event, Event::Notice(_)).then_some(event));
                 // A session that another Hestia is answering in is left alone.
                 let claim = self.app.claim(&agent.store, &mut self.session);
@@ -199,9 +203,11 @@ impl Chat {
                 let done = done.and_then(|()| agent.memory_work().idle(&mut self.session, &typed, sink));
                 let done = done.or_else(|error| if error.is::<Cancelled>() { Ok(()) } else { Err(error) });
                 notices.extend(done.err().map(|error| Event::Notice(format!("Background work failed: {error:#}"))));
+                is_busy.set(false);
             }
             lines.recv()
         });
+        drop(waiting);
         notices.into_iter().for_each(|notice| self.screen.show(notice));
         line?
     }
@@ -211,6 +217,7 @@ impl Chat {
         self.cancel.set(false);
         let Some(agent) = &self.agent else { return };
         let Ok(_claim) = self.app.claim(&agent.store, &mut self.session) else { return };
+        self.screen.busy(WORKING);
         let done =
             agent.memory_work().reflect(&mut self.session, true, &self.cancel, &mut |event| self.screen.show(event));
         self.screen.settle();
