@@ -58,12 +58,36 @@ test("an edit is asked about with its diff, and the session is loaded again", as
     );
     const image = { type: "image", mimeType: "image/png", data: "" };
     await assert.rejects(agent.request("session/prompt", { sessionId, prompt: [image] }), { code: -32602 });
-    await assert.rejects(agent.request("session/set_mode", { sessionId, modeId: "any" }), { code: -32601 });
+    await assert.rejects(agent.request("session/set_mode", { sessionId, modeId: "any" }), { code: -32602 });
+    await assert.rejects(agent.request("session/tea", { sessionId }), { code: -32601 });
   });
   await inEditor(hestia, "@lab", permit, async (agent, updates, place) => {
     await agent.request("session/load", { ...place, sessionId });
     assert.equal(said(updates, "user_message_chunk"), "change @list.txtchange @list.txt");
     assert.match(said(updates, "agent_message_chunk"), /^Left\..*Changed\.$/s);
+  });
+});
+
+test("plan mode holds until it is left, an edit comes with its diff, and a question with its choices", async (context) => {
+  const hestia = await new Hestia().prepare();
+  context.after(() => hestia.end());
+  const choose = ({ options }) => (options.find(({ name }) => name === "oats") ?? options[0]).optionId;
+  await inEditor(hestia, "@lab", choose, async (agent, updates, place) => {
+    const { sessionId, modes } = await agent.request("session/new", place);
+    const edit = ["edit_file", { path: "list.txt", old: "milk", new: "oats" }];
+    const listAfter = async (text, ...script) => {
+      hestia.script.push(...script);
+      await agent.request("session/prompt", { sessionId, prompt: [words(text)] });
+      return readFileSync(`${hestia.root}/work/list.txt`, "utf8");
+    };
+    assert.equal(modes.currentModeId, "act");
+    await agent.request("session/set_mode", { sessionId, modeId: "plan" });
+    const question = ["clarify", { question: "For what?", choices: ["rice", "oats"] }];
+    assert.equal(await listAfter("replace the milk", question, edit, "1. Edit it."), "milk\n");
+    assert.match(JSON.parse(hestia.requests[1]).messages.at(-1).content, /oats/);
+    assert.equal(await listAfter("/accept", edit, "Done."), "oats\n");
+    assert.equal(updates.findLast((one) => one.currentModeId).currentModeId, "act");
+    assert.match(updates.findLast((one) => one.status === "completed").content[1].content.text, /-milk\n\+oats/);
   });
 });
 

@@ -49,6 +49,40 @@ fn each_platform_carries_long_replies_documents_and_approvals_and_refuses_strang
 }
 
 #[test]
+fn a_chat_plans_steers_retries_and_branches() {
+    let write = || calls("write_file", json!({ "path": "plan.txt", "content": "x" }));
+    let waits = runs("until test -e go; do sleep 0.1; done");
+    let acts = [
+        write(),
+        says("1. Write it."),
+        write(),
+        says("Written."),
+        waits,
+        says("Voilà."),
+        says("Encore."),
+        says("Other."),
+    ];
+    let (home, lab, fake, _server) = start("telegram", acts);
+    home.json(&["gateway", "link", "telegram:1001"]).done();
+    assert!(fake.ask("1001", "/plan write a file").contains("1. Write it.") && !home.path("work/plan.txt").exists());
+    assert!(fake.ask("1001", "/accept").contains("Written.") && home.path("work/plan.txt").exists());
+    fake.say("1001", "wait for it");
+    wait_until("the command", || lab.seen().len() == 5);
+    fake.say("1001", "/steer in French");
+    // This one is answered at once, so the one before it has come in.
+    assert!(fake.ask("77", "hello").contains("I don't know you"));
+    home.write("work/go", "");
+    wait_until("the answers", || fake.texts("1001").len() == 4);
+    assert_eq!(fake.texts("1001")[2..], ["Voilà.", "I have taken that into account."]);
+    assert!(lab.seen()[5].body.to_string().contains("in French"));
+    assert_eq!(fake.ask("1001", "/retry"), "Encore.");
+    assert!(fake.ask("1001", "/branch 2").contains("a branch from turn 2"));
+    assert_eq!(fake.ask("1001", "and now?"), "Other.");
+    let sent = lab.seen()[7].body["messages"].to_string();
+    assert!(sent.contains("Written.") && !sent.contains("Encore."), "{sent}");
+}
+
+#[test]
 fn a_webhook_takes_only_fresh_signed_messages_and_each_once() {
     let (_home, lab, fake, server) = start("webhook", [says("Hello."), says("Again.")]);
     let post = |id: &str, age: i64, user: &str, signed: &str| {

@@ -14,8 +14,10 @@ use agent_client_protocol::v1::schema::{
 };
 
 use crate::agent::turn::Agent;
-use crate::base::protocol::{Cancel, Channel, Consent, Effect, Event, Message, Outcome, Proposal, Role, ToolCall};
-use crate::base::text::{printable, random_id};
+use crate::base::protocol::{
+    Cancel, Channel, Consent, Effect, Event, Message, Outcome, Proposal, Role, Shown, ToolCall,
+};
+use crate::base::text::{fenced, printable, random_id};
 
 /// Each with a hint at what follows it.
 const COMMANDS: [(&str, &str, &str); 4] = [
@@ -29,6 +31,14 @@ const OPTIONS: [(&str, &str, PermissionOptionKind, Consent); 3] = [
     ("allow_always", "Always allow", PermissionOptionKind::AllowAlways, Consent::Always),
     ("reject_once", "Reject", PermissionOptionKind::RejectOnce, Consent::No),
 ];
+
+pub const ACTING: &str = "act";
+pub const PLANNING: &str = "plan";
+
+pub fn modes(plans: bool) -> schema::SessionModeState {
+    let all = vec![schema::SessionMode::new(ACTING, "Act"), schema::SessionMode::new(PLANNING, "Plan")];
+    schema::SessionModeState::new(if plans { PLANNING } else { ACTING }, all)
+}
 
 /// Before there is a session, notices go to stderr, which editors keep as a log.
 pub fn log(event: Event) {
@@ -48,6 +58,16 @@ pub struct Editor<'a> {
     asked: Option<ToolCallId>,
     /// The calls that it has been told of, each with the id that it has for it. A model's own ids repeat.
     running: Vec<(String, ToolCallId)>,
+    /// What the call that is about to end has changed.
+    changes: Vec<Shown>,
+}
+
+/// A change to a file, as Markdown.
+fn diff(shown: Shown) -> ToolCallContent {
+    let hunk =
+        |lines: &Vec<(usize, char, String)>| lines.iter().map(|(_, sign, text)| format!("{sign}{text}\n")).collect();
+    let hunks: Vec<String> = shown.hunks.iter().map(hunk).collect();
+    fenced(format!("{}\n{}", shown.title, hunks.join("…\n")).trim_end()).into()
 }
 
 fn kind(tool: &str) -> ToolKind {
@@ -80,6 +100,7 @@ impl<'a> Editor<'a> {
             takes_notices,
             asked: None,
             running: Vec::new(),
+            changes: Vec::new(),
         }
     }
 
@@ -119,7 +140,9 @@ impl<'a> Editor<'a> {
         let is_ok = outcome.is_none_or(|outcome| outcome == Outcome::Ok);
         let fields = schema::ToolCallUpdateFields::new()
             .status(if is_ok { ToolCallStatus::Completed } else { ToolCallStatus::Failed })
-            .content(vec![ToolCallContent::from(result)]);
+            .content(
+                [ToolCallContent::from(result)].into_iter().chain(self.changes.drain(..).map(diff)).collect::<Vec<_>>(),
+            );
         self.update(SessionUpdate::ToolCallUpdate(ToolCallUpdate::new(id, fields)));
     }
 
@@ -157,6 +180,10 @@ impl<'a> Editor<'a> {
         )
     }
 
+    pub fn show_mode(&self, plans: bool) {
+        self.update(SessionUpdate::CurrentModeUpdate(schema::CurrentModeUpdate::new(modes(plans).current_mode_id)));
+    }
+
     /// Shows a stored conversation again.
     pub fn replay(&mut self, messages: &[Message]) {
         for message in messages {
@@ -184,6 +211,7 @@ impl Channel for Editor<'_> {
                     schema::ContentBlock::Image(schema::ImageContent::new(image.data.clone(), image.media_type()));
                 self.update(SessionUpdate::AgentMessageChunk(ContentChunk::new(block)));
             }
+            Event::Changed(shown) => self.changes.push(shown),
             Event::CallStarted(call) => self.start(&call),
             Event::CallEnded(step) => {
                 if self.running.iter().all(|(own, _)| *own != step.call.id) {
@@ -221,5 +249,19 @@ impl Channel for Editor<'_> {
             _ => None,
         };
         Some(chosen.map_or(Consent::No, |(.., consent)| *consent))
+    }
+
+    /// An editor can be asked only to choose. Any other question ends the turn, and the next prompt answers it.
+    fn ask(&mut self, question: &str, choices: &[String]) -> Option<String> {
+        let option =
+            |(at, text): (usize, &String)| PermissionOption::new(at.to_string(), text, PermissionOptionKind::AllowOnce);
+        let options = Some(choices.iter().enumerate().map(option).collect::<Vec<_>>()).filter(|all| !all.is_empty())?;
+        let call = schema::ToolCall::new(self.running.last()?.1.clone(), question);
+        match self.choice(RequestPermissionRequest::new(self.session.clone(), call.into(), options))? {
+            RequestPermissionOutcome::Selected(chosen) => {
+                choices.get(chosen.option_id.0.parse::<usize>().ok()?).cloned()
+            }
+            _ => None,
+        }
     }
 }

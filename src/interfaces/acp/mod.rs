@@ -13,7 +13,8 @@ use agent_client_protocol::schema::ProtocolVersion;
 use agent_client_protocol::v1::schema::{
     AgentCapabilities, CancelNotification, Implementation, InitializeRequest, InitializeResponse, LoadSessionRequest,
     LoadSessionResponse, McpCapabilities, McpServer, NewSessionRequest, NewSessionResponse, PromptCapabilities,
-    PromptRequest, PromptResponse, SessionId, SessionNotification, StopReason,
+    PromptRequest, PromptResponse, SessionId, SessionModeState, SessionNotification, SetSessionModeRequest,
+    SetSessionModeResponse, StopReason,
 };
 use agent_client_protocol::v1::{ConnectionTo, Responder};
 use agent_client_protocol::{
@@ -28,7 +29,7 @@ use crate::agent::turn::{Agent, Ask, Stop};
 use crate::app::App;
 use crate::base::protocol::{Cancel, Channel, Event};
 use crate::base::store::Session;
-use editor::Editor;
+use editor::{ACTING, Editor, PLANNING};
 use given::BadParameters;
 
 const MAX_MESSAGE_BYTES: usize = 64_000_000;
@@ -44,6 +45,8 @@ struct Seated {
 struct Open {
     conversation: Mutex<Seated>,
     cancel: Cancel,
+    /// Whether the next prompt is in plan mode.
+    plans: AtomicBool,
 }
 
 struct Service {
@@ -57,14 +60,14 @@ struct Service {
 }
 
 impl Service {
-    /// Gives its commands, which an editor would drop if they came before the session's id.
+    /// Gives its modes, and its commands, which an editor would drop if they came before the session's id.
     fn begin(
         &self,
         to: &Connection,
         folder: PathBuf,
         servers: Vec<McpServer>,
         stored: Option<&str>,
-    ) -> Result<SessionNotification> {
+    ) -> Result<(SessionModeState, SessionNotification)> {
         let sink = &mut editor::log;
         ensure!(
             folder.is_absolute() && folder.is_dir(),
@@ -84,9 +87,10 @@ impl Service {
         let mut editor = self.editor(to, &id, &agent, &cancel);
         editor.replay(&session.messages);
         let commands = editor.commands(&agent);
-        let open = Open { conversation: Seated { app, agent, session }.into(), cancel };
+        let plans = if session.messages.is_empty() { self.plans } else { session.is_planning() };
+        let open = Open { conversation: Seated { app, agent, session }.into(), cancel, plans: plans.into() };
         self.open.lock().insert(SessionId::new(id.as_str()), open.into());
-        Ok(commands)
+        Ok((editor::modes(plans), commands))
     }
 
     fn editor<'a>(&self, to: &'a Connection, session: &str, agent: &Agent, cancel: &'a Cancel) -> Editor<'a> {
@@ -98,6 +102,13 @@ impl Service {
         Ok(open.ok_or_else(|| BadParameters(format!("The session {id} is not open. Load it first")))?)
     }
 
+    fn set_mode(&self, request: &SetSessionModeRequest) -> Result<SetSessionModeResponse> {
+        let mode = &*request.mode_id.0;
+        ensure!([ACTING, PLANNING].contains(&mode), BadParameters(format!("The modes are {ACTING} and {PLANNING}")));
+        self.session(&request.session_id)?.plans.store(mode == PLANNING, Ordering::Relaxed);
+        Ok(SetSessionModeResponse::new())
+    }
+
     fn prompt(&self, to: &Connection, request: PromptRequest) -> Result<(StopReason, Option<SessionNotification>)> {
         let open = self.session(&request.session_id)?;
         let mut conversation =
@@ -106,6 +117,7 @@ impl Service {
         let ask = Ask { cancel: open.cancel.clone(), ..given::request(request.prompt, agent.cx.workspace.root())? };
         let _claim = app.claim(&agent.store, session)?;
         let mut editor = self.editor(to, &session.id, agent, &open.cancel);
+        let plans = open.plans.load(Ordering::Relaxed);
         let ask = match ask.text.trim() {
             "/compress" => {
                 let [before, _, after] = agent.history().compress(session, true, &open.cancel, &mut drop)?;
@@ -113,9 +125,14 @@ impl Service {
                 return Ok((StopReason::EndTurn, None));
             }
             "/retry" => Ask { cancel: ask.cancel, ..app.retry() },
-            _ => Ask { plans: (self.plans && session.messages.is_empty()).then_some(true), ..ask },
+            _ => Ask { plans: Some(plans), ..ask },
         };
         let turn = crate::app::Conversation { agent, session }.send(&ask, &mut editor, |_, _, _| {});
+        // `/plan` and `/accept` change it too.
+        if turn.has_ended && session.is_planning() != plans {
+            open.plans.store(!plans, Ordering::Relaxed);
+            editor.show_mode(!plans);
+        }
         let reason = match turn.error {
             _ if open.cancel.is_set() => StopReason::Cancelled,
             Some(error) => return Err(error),
@@ -130,14 +147,15 @@ impl Service {
     async fn listen<'a>(&'a self, scope: &'a Scope<'a, '_>) -> acp::Result<()> {
         let new = async move |request: NewSessionRequest, responder, to: Connection| {
             answer(scope, to, responder, move |to| {
-                let commands = self.begin(to, request.cwd, request.mcp_servers, None)?;
-                Ok((NewSessionResponse::new(commands.session_id.clone()), Some(commands)))
+                let (modes, commands) = self.begin(to, request.cwd, request.mcp_servers, None)?;
+                Ok((NewSessionResponse::new(commands.session_id.clone()).modes(modes), Some(commands)))
             })
         };
         let load = async move |request: LoadSessionRequest, responder, to: Connection| {
             answer(scope, to, responder, move |to| {
-                let commands = self.begin(to, request.cwd, request.mcp_servers, Some(&request.session_id.0))?;
-                Ok((LoadSessionResponse::new(), Some(commands)))
+                let (modes, commands) =
+                    self.begin(to, request.cwd, request.mcp_servers, Some(&request.session_id.0))?;
+                Ok((LoadSessionResponse::new().modes(modes), Some(commands)))
             })
         };
         let prompt = async move |request: PromptRequest, responder, to: Connection| {
@@ -149,6 +167,9 @@ impl Service {
             answer(scope, to, responder, move |to| {
                 self.prompt(to, request).map(|(why, after)| (PromptResponse::new(why), after))
             })
+        };
+        let set_mode = async move |request: SetSessionModeRequest, responder: Responder<_>, _: Connection| {
+            responder.respond_with_result(self.set_mode(&request).map_err(failure))
         };
         let cancel = async move |notice: CancelNotification, _: Connection| {
             if let Ok(open) = self.session(&notice.session_id) {
@@ -172,6 +193,7 @@ impl Service {
             .on_receive_request(new, on_receive_request!())
             .on_receive_request(load, on_receive_request!())
             .on_receive_request(prompt, on_receive_request!())
+            .on_receive_request(set_mode, on_receive_request!())
             .on_receive_request(unknown, on_receive_request!())
             .on_receive_notification(cancel, on_receive_notification!())
             .connect_to(standard_streams())
@@ -189,6 +211,12 @@ fn offer() -> InitializeResponse {
         .agent_capabilities(capabilities)
 }
 
+fn failure(error: anyhow::Error) -> acp::Error {
+    let code =
+        if error.is::<BadParameters>() { acp::ErrorCode::INVALID_PARAMS } else { acp::ErrorCode::INTERNAL_ERROR };
+    acp::Error::new(code, format!("{error:#}"))
+}
+
 /// Works on a thread of its own, so that the connection goes on listening. `work` gives the answer, and what follows it.
 fn answer<'a, T: JsonRpcResponse>(
     scope: &'a Scope<'a, '_>,
@@ -196,11 +224,6 @@ fn answer<'a, T: JsonRpcResponse>(
     responder: Responder<T>,
     work: impl FnOnce(&Connection) -> Result<(T, Option<SessionNotification>)> + Send + 'a,
 ) -> acp::Result<()> {
-    let failure = |error: anyhow::Error| {
-        let code =
-            if error.is::<BadParameters>() { acp::ErrorCode::INVALID_PARAMS } else { acp::ErrorCode::INTERNAL_ERROR };
-        acp::Error::new(code, format!("{error:#}"))
-    };
     std::thread::Builder::new()
         .stack_size(crate::app::STACK)
         .spawn_scoped(scope, move || match work(&to) {
