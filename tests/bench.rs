@@ -71,7 +71,7 @@ fn bad_input_is_refused_before_anything_is_measured() {
     quant(&["--text", "short.txt"]).fails(1, "too short");
     quant(&["--max-memory", "8"]).fails(2, "with its unit");
     assert!(quant(&["--dry-run"]).done()["seconds"].as_u64() > Some(0) && !home.path("home/bench").exists());
-    home.json(&["bench", "compare", "short.txt", "short.txt"]).fails(1, "is not a results.json");
+    home.json(&["bench", "compare", "short.txt", "short.txt"]).fails(1, "is not the results.json");
     home.json(&["bench", "tools", "short.txt"]).fails(1, "is not a BFCL file");
 }
 

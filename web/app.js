@@ -9,6 +9,17 @@ const MAX_UPLOAD = 256e6;
 const words = document.body.dataset;
 
 /**
+ * Has a command in the message box do what a button does.
+ * @param {string} id Of the button's parent
+ * @param {Record<string, string>} [values]
+ */
+function press(id, values) {
+  const button = document.querySelector(/** @type {"a"} */ (`#${id} > *`));
+  if (button && values) button.dataset.values = String(new URLSearchParams(values));
+  button?.click();
+}
+
+/**
  * Says whether it was done.
  * @param {string} address
  * @param {BodyInit} body
@@ -17,7 +28,7 @@ async function post(address, body) {
   const answer = await send(address, body);
   toast(answer.error?.message ?? answer.notice);
   if (answer.draft) restoreDraft(answer.draft);
-  if (answer.press) document.querySelector(/** @type {"a"} */ (`#${answer.press} > *`))?.click();
+  if (answer.press) press(answer.press, answer.values);
   if (answer.go && (location.pathname !== "/" || !/^\/(\?|$)/.test(answer.go))) location.assign(answer.go);
   else if (answer.go && answer.go !== `/${location.search}`) {
     history.replaceState(null, "", answer.go);

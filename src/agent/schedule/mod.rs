@@ -87,9 +87,9 @@ impl Schedule {
     }
 
     /// When it runs, for somebody who does not read cron.
-    pub fn rule_in_words(&self) -> String {
+    pub fn rule_in_words(&self, language: impl croner::describe::Language) -> String {
         match when::zone(Some(&self.tz)).and_then(|zone| When::stored(&self.schedule, &zone)) {
-            Ok(When::Cron(cron)) => cron.describe(),
+            Ok(When::Cron(cron)) => cron.describe_lang(language).trim_end_matches('.').to_owned(),
             Ok(When::Once(time)) => self.local(time, "%F %R"),
             _ => self.schedule.clone(),
         }

@@ -163,11 +163,6 @@ impl ToolContext {
         if path.exists() || name.starts_with(SAVED) { self.open(name) } else { Ok(TextFile::new(path, name)) }
     }
 
-    /// The input that was piped in with a message about `files`, if any was.
-    pub fn piped(&self, files: &[String]) -> Result<Option<String>> {
-        files.iter().find(|name| name.starts_with(SAVED)).map(|name| self.read(name)).transpose()
-    }
-
     /// Puts a text or an image by, and gives the name under which tools can read it.
     pub fn save(&self, bytes: impl AsRef<[u8]>) -> Result<String> {
         private_folder(&self.saved)?;
@@ -206,6 +201,12 @@ impl ToolContext {
         let parts: Vec<_> = [start, &middle, end].into_iter().filter(|part| !part.is_empty()).collect();
         format!("{}\n[Cut from {} lines. {rest}.]", parts.join("\n[…]\n"), result.lines().count())
     }
+}
+
+/// The input that was piped in with a message about `files`, if any was, from the `folder` that keeps it.
+pub fn piped_input(folder: &Path, files: &[String]) -> std::io::Result<Option<String>> {
+    let mut ids = files.iter().filter_map(|name| name.strip_prefix(SAVED));
+    ids.find(|id| id.chars().all(char::is_alphanumeric)).map(|id| std::fs::read_to_string(folder.join(id))).transpose()
 }
 
 /// A result as it was before it was shortened, while that is kept in `folder`.

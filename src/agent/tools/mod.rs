@@ -38,7 +38,7 @@ use crate::base::protocol::{Action, Effect, Tool, ToolSpec};
 use crate::knowledge::memory::MEMORY_TOOLS;
 
 pub use asking::{Clarify, Delegate, FindTools, SaveSkill, UseSkill};
-pub use context::{ToolContext, forget_saved, whole_result};
+pub use context::{ToolContext, forget_saved, piped_input, whole_result};
 pub use processes::Processes;
 
 trait Arguments: DeserializeOwned + JsonSchema + Send + 'static {

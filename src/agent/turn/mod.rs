@@ -34,7 +34,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::agent::mcp::{Remote, Servers};
 use crate::agent::skills::{Skill, Skills};
@@ -46,7 +46,6 @@ use crate::base::protocol::{
 };
 use crate::base::secrets::Mask;
 use crate::base::store::{Held, Store};
-use crate::base::text::one_line;
 use crate::inference::fallback::{Fallback, Loader};
 use crate::inference::side_query::SideQuery;
 use crate::knowledge::memory::Sweeper;
@@ -257,15 +256,12 @@ impl Agent {
 
     /// Whether a turn that has ended on an answer has done what it was for.
     pub fn has_done(&self, turn: &Turn, cancel: &Cancel) -> bool {
-        const SURE: f32 = 0.6;
         let has_only_failed = !turn.steps.is_empty() && turn.steps.iter().all(|step| step.outcome != Outcome::Ok);
-        let gives_up = || {
-            let (values, kinds) =
-                (json!({ "answer": one_line(&turn.answer, 400) }), ["missing", "fault", "promise", "result"]);
-            self.side_query(cancel).weigh("admits.j2", values, &kinds, &mut drop).is_ok_and(|shares| shares[0] > SURE)
-        };
         let can_judge = self.model.has_local() && !self.model.guided() && turn.skill.is_none();
-        !(turn.has_failures || turn.is_partial || has_only_failed || can_judge && gives_up())
+        !(turn.has_failures
+            || turn.is_partial
+            || has_only_failed
+            || can_judge && checks::gives_up(self.side_query(cancel), &turn.answer))
     }
 
     fn learns(&self) -> bool {

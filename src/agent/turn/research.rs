@@ -31,7 +31,12 @@ impl<'a> Researcher<'a> {
         let (citations, names) = library::cite(&question, &answer, passages);
         let words = [names, unsourced(&answer, &format!("{text} {question}"))].concat();
         let stray = (!words.is_empty())
-            .then(|| self.agent.prompts.phrase("unsourced_left", json!({ "words": words })))
+            .then(|| {
+                super::checks::doubt(
+                    &self.agent.prompts,
+                    self.agent.prompts.phrase("unsourced_left", json!({ "words": words }))?,
+                )
+            })
             .transpose()?;
         let answer = if citations.is_empty() {
             String::new()

@@ -3,6 +3,8 @@
 use anyhow::{Context, Result, ensure};
 
 use super::{Agent, Ask, Turn, last_request};
+use crate::agent::tools::piped_input;
+use crate::base::config::Paths;
 use crate::base::protocol::{Channel, Event, Message};
 use crate::base::store::Session;
 use crate::knowledge::memory::FORGOTTEN;
@@ -11,17 +13,20 @@ fn has_acted(turn: &[Message]) -> bool {
     turn.iter().any(|message| !message.calls.is_empty())
 }
 
-impl Agent {
+impl Ask {
     /// A stored request, with all that came with it.
-    pub fn asked_in(&self, request: &Message) -> Result<Ask> {
+    pub fn of_stored(request: &Message, paths: &Paths) -> Result<Self> {
         let Message { content, images, enclosed, plans, files, .. } = request.clone();
-        let piped = self.cx.piped(&files).context("The input that came with that message is gone. Send it again")?;
-        Ok(Ask { text: content, piped, images, enclosed, plans: Some(plans), ..Ask::default() })
+        let piped = piped_input(&paths.results(), &files)
+            .context("The input that came with that message is gone. Send it again")?;
+        Ok(Self { text: content, piped, images, enclosed, plans: Some(plans), ..Self::default() })
     }
+}
 
+impl Agent {
     pub(super) fn retry(&self, session: &mut Session, ask: &Ask, channel: &mut dyn Channel) -> Result<Turn> {
         let at = last_request(&session.messages).context("There is nothing to retry yet")?;
-        let Ask { text, piped, images, enclosed, plans, .. } = self.asked_in(&session.messages[at])?;
+        let Ask { text, piped, images, enclosed, plans, .. } = Ask::of_stored(&session.messages[at], &self.paths)?;
         ensure!(text != FORGOTTEN, "The last message has been forgotten. Write a new one.");
         if has_acted(&session.messages[at..]) {
             channel.show(Event::Notice("Whatever the last answer changed stays changed, until you undo it.".into()));

@@ -173,7 +173,10 @@ impl Agent {
     }
 
     fn hand_back(&self, session: &mut Session, reply: Message, objection: &Objection, sink: Sink) -> Result<()> {
-        sink(Event::Notice(format!("{} The model is asked again.", objection.for_user).trim().into()));
+        sink(Event::Notice(match objection.for_user.as_str() {
+            "" => "The model is asked again.".into(),
+            fault => format!("The model is asked again: {fault}"),
+        }));
         // With its false claim in view, a model defends it.
         let kept = (objection.remedy == Remedy::Words).then_some(reply);
         let told = (!objection.for_model.is_empty()).then(|| Message::own(&objection.for_model));
@@ -183,8 +186,9 @@ impl Agent {
     fn answered(&self, ask: &Ask, message: Message, objection: Option<Objection>) -> Result<Ending> {
         let (citations, names) = crate::knowledge::library::cite(&ask.text, &message.content, &self.cx.quoted());
         let stray = (!names.is_empty()).then(|| self.prompts.phrase("unsourced_left", json!({ "words": names })));
-        let doubt = objection.map(|own| own.for_user).filter(|text| !text.is_empty());
-        let notes = doubt.into_iter().chain(stray.transpose()?).collect();
+        let faults = objection.map(|own| own.for_user).filter(|text| !text.is_empty()).into_iter();
+        let notes =
+            faults.chain(stray.transpose()?).map(|fault| checks::doubt(&self.prompts, fault)).collect::<Result<_>>()?;
         Ok(Ending { message: Message { citations, ..message }, stop: Stop::Done, notes })
     }
 

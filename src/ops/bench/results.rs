@@ -110,7 +110,7 @@ pub struct Run {
 impl Run {
     pub fn parse(path: &Path, text: &str) -> Result<Self> {
         let wrong =
-            |cause: String| anyhow!("{} is not a results.json of `hestia bench quant`: {cause}", path.display());
+            |cause: String| anyhow!("{} is not the results.json of a quantization bench: {cause}", path.display());
         let run: Self = serde_json::from_str(text).map_err(|error| wrong(error.to_string()))?;
         if run.rows.is_empty() { Err(wrong("it has no rows".into())) } else { Ok(run) }
     }

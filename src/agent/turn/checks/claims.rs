@@ -9,6 +9,7 @@ use crate::agent::turn::preamble::Local;
 use crate::agent::turn::{briefing, failures};
 use crate::base::protocol::{Outcome, Sink, Step, ToolCall};
 use crate::base::text::{head, one_line, tail};
+use crate::inference::side_query::SideQuery;
 use crate::knowledge::extract::Format;
 
 /// The model's share from which it is believed.
@@ -57,15 +58,19 @@ fn gist(text: &str) -> String {
 }
 
 /// The share with which an answer reports one of some of `REPORTS`.
-fn reports(review: Review, answer: &str, wanted: &[&str], sink: Sink) -> Result<f32> {
-    let values = json!({ "answer": gist(answer) });
-    let shares = review.agent.side_query(&review.ask.cancel).weigh("admits.j2", values, &REPORTS, sink)?;
+fn reports(asker: SideQuery, answer: &str, wanted: &[&str], sink: Sink) -> Result<f32> {
+    let shares = asker.weigh("admits.j2", json!({ "answer": gist(answer) }), &REPORTS, sink)?;
     Ok(REPORTS.iter().zip(shares).filter(|(own, _)| wanted.contains(own)).map(|(_, share)| share).sum())
+}
+
+/// Whether an answer plainly says that its job could not be done, for want of something.
+pub fn gives_up(asker: SideQuery, answer: &str) -> bool {
+    reports(asker, answer, &["missing"], &mut drop).is_ok_and(|share| share >= BELIEVED)
 }
 
 /// Whether the answer says that what the job needs is not there.
 fn is_excused(review: Review, answer: &str, sink: Sink) -> Result<bool> {
-    Ok(reports(review, answer, &["missing"], sink)? > 1.0 - BELIEVED)
+    Ok(reports(review.asker(), answer, &["missing"], sink)? > 1.0 - BELIEVED)
 }
 
 /// The share with which the model judges that the request takes one of some of `NEEDS`. It is asked once in a turn.
@@ -100,7 +105,8 @@ pub fn false_success(review: Review, answer: &str, sink: Sink) -> Result<Option<
     let is_miswritten = name == "sql"
         || path.is_some_and(|path| path.is_file()) && review.agent.tool(name).is_some_and(|tool| !tool.read_only());
     let has_slipped = is_unseen && needs(review, &["change", "both"], sink)?;
-    if !is_miswritten && !has_slipped && reports(review, answer, &["missing", "fault"], sink)? > 1.0 - BELIEVED {
+    if !is_miswritten && !has_slipped && reports(review.asker(), answer, &["missing", "fault"], sink)? > 1.0 - BELIEVED
+    {
         return Ok(None);
     }
     let mut tools: Vec<_> = shown.iter().chain((!is_unseen).then_some(name)).collect();
@@ -209,7 +215,7 @@ pub fn promised(review: Review, answer: &str, sink: Sink) -> Result<Option<Value
     };
     let names: &[_] = if tables::is_table(file) { &["sql"] } else { &["read_file", "search_files"] };
     let tools: Vec<_> = names.iter().filter(|name| agent.tool(name).is_some()).collect();
-    Ok((!tools.is_empty() && reports(review, answer, &["promise"], sink)? >= BELIEVED)
+    Ok((!tools.is_empty() && reports(review.asker(), answer, &["promise"], sink)? >= BELIEVED)
         .then(|| json!({ "tools": tools })))
 }
 

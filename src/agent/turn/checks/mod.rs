@@ -9,9 +9,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Agent, Ask, Turn};
+use crate::base::prompt::Prompts;
 use crate::base::protocol::{Event, Finish, Message, Reply, Sink, Step, ToolCall};
 use crate::base::store::Session;
+use crate::inference::side_query::SideQuery;
 
+pub use claims::gives_up;
 pub use steps::{Changes, is_repeat};
 
 /// How often in a turn an answer is handed back.
@@ -79,7 +82,16 @@ pub fn names() -> impl Iterator<Item = &'static str> {
     OF_CALLS.iter().map(|check| check.0).chain(OF_ANSWERS.iter().map(|check| check.0)).chain(["unasked", "rambling"])
 }
 
-impl Review<'_> {
+/// What the user is told of a fault that has stayed.
+pub fn doubt(prompts: &Prompts, fault: String) -> Result<String> {
+    prompts.phrase("doubt", json!({ "fault": fault }))
+}
+
+impl<'a> Review<'a> {
+    fn asker(self) -> SideQuery<'a> {
+        self.agent.side_query(&self.ask.cancel)
+    }
+
     /// Why calls are not to be made, if they have data from the examples.
     pub fn before_calls(self, calls: &[ToolCall]) -> Result<Option<String>> {
         let is_checked = self.agent.has_help("borrowed") && self.agent.model.provider().is_none();

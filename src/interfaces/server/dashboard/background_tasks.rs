@@ -6,7 +6,6 @@ use anyhow::{Result, anyhow, ensure};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::render::for_page;
 use super::{Board, Visit};
 use crate::app::App;
 use crate::base::protocol::{Activity, Cancel, Doing, Event, Sink};
@@ -70,7 +69,7 @@ pub fn start(
         let (mut shown, mut activity) = (Instant::now(), Activity::default());
         let sink = &mut |event| {
             match event {
-                Event::Notice(text) => change(&|chore| (chore.status, chore.doing) = (for_page(&text), None)),
+                Event::Notice(text) => change(&|chore| (chore.status, chore.doing) = (text.clone(), None)),
                 _ if activity.follow(&event) => change(&|chore| chore.doing = Some(activity.doing())),
                 _ => return,
             }
@@ -100,7 +99,7 @@ pub fn start(
                 ("failed", format!("{error:#}"))
             }
         };
-        change(&|chore| (chore.state, chore.status, chore.doing) = (state, for_page(&status), None));
+        change(&|chore| (chore.state, chore.status, chore.doing) = (state, status.clone(), None));
         // A job's own card says how its run stands, and goes on saying so.
         server.board.chores.lock().retain(|chore| (chore.page, chore.state) != ("operations", "ok"));
         server.board.touch();

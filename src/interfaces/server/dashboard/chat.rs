@@ -31,12 +31,8 @@ fn shown(messages: &[Message]) -> Vec<Value> {
                 "id": result.map(|result| result.id), "pictures": result.map(|result| &result.pictures),
             })
         };
-        // A held action has its own buttons here.
-        let lines = message.content.split_inclusive('\n');
-        let text: String =
-            lines.filter(|line| message.role == Role::User || !line.contains("`hestia approvals allow ")).collect();
         json!({
-            "id": message.id, "is_user": message.role == Role::User, "opens_turn": message.opens_turn(), "name": message.name, "text": text,
+            "id": message.id, "is_user": message.role == Role::User, "opens_turn": message.opens_turn(), "name": message.name, "text": message.content,
             "thinking": message.thinking, "files": message.files.iter().filter(|name| message.enclosed.is_empty() || !name.starts_with("saved:")).chain(&message.enclosed).collect::<Vec<_>>(), "calls": message.calls.iter().map(call).collect::<Vec<_>>(),
             "images": message.images.iter().map(|own| json!({ "name": own.name, "thumbnail": own.thumbnail })).collect::<Vec<_>>(),
             "citations": message.citations.iter().map(|citation| json!({ "place": citation.place(), "quote": citation.quote })).collect::<Vec<_>>(),
@@ -91,8 +87,7 @@ fn branch(visit: &Visit, text: Option<String>) -> Result<Value> {
     let (app, with_files) = (at_work(visit)?, !visit.text("files").is_empty());
     let edited = |text: String| {
         ensure!(!text.is_empty(), "Write something first");
-        let Message { images, enclosed, plans, .. } = old.clone();
-        Ok(Ask { text, images, enclosed, plans: Some(plans), is_at_hand: true, ..Ask::default() })
+        Ok(Ask { text, is_at_hand: true, ..Ask::of_stored(old, &app.paths)? })
     };
     let ask = text.map(edited).transpose()?;
     let session = app.branch(&from, turns.len(), with_files, &mut drop)?.id;

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use super::{Visit, chat, skills};
 use crate::base::protocol::command;
 
-const HELP: &str = "/new, /retry, /undo, /diff, /title TEXT, /plan TEXT, /accept, /queue TEXT, /memory, /skills, /library, \
-                    /model, /SKILL, !COMMAND, @FILE";
+const HELP: &str = "/new, /retry, /undo, /diff, /title TEXT, /plan TEXT, /accept, /queue TEXT, /forget TEXT, /memory, \
+                    /skills, /library QUERY, /model, /SKILL, !COMMAND, @FILE";
 
 /// What the page is to do, or `None` for a message.
 pub fn run(visit: &Visit, text: &str) -> Result<Option<Value>> {
@@ -20,6 +20,12 @@ pub fn run(visit: &Visit, text: &str) -> Result<Option<Value>> {
         ("/help" | "/", _) => json!({ "notice": HELP }),
         ("/new", "") => json!({ "go": "/" }),
         ("/memory" | "/skills" | "/library", "") => json!({ "go": name }),
+        ("/library", query) => {
+            json!({ "go": format!("/library?q={}", url::form_urlencoded::byte_serialize(query.as_bytes()).collect::<String>()) })
+        }
+        ("/forget", "") => bail!("Write /forget TEXT, with the whole of a note or any words"),
+        ("/forget", text) => json!({ "press": "forget", "values": { "kind": "words", "text": text } }),
+        ("/edit" | "/branch", _) => bail!("Use the button beside the message"),
         ("/model", "") => json!({ "go": "/models" }),
         ("/retry", "") => chat::act(visit, "retry")?,
         ("/undo" | "/diff", "") => session().map(|_| json!({ "press": name[1..] }))?,

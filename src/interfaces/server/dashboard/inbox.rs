@@ -3,8 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::render::without_commands;
-use super::{Visit, operations};
+use super::{Visit, operations, wording};
 
 const NOTICES: u32 = 3000;
 
@@ -20,7 +19,7 @@ fn asking(visit: &Visit) -> Vec<String> {
 pub fn news(visit: &Visit) -> Result<Value> {
     let (store, held) = (visit.store(), visit.store().held()?.len());
     let latest = store.notices(1)?.pop().filter(|(.., is_seen)| !is_seen);
-    let latest = latest.map(|(_, _, text, _)| crate::base::text::one_line(&without_commands(&text), 200));
+    let latest = latest.map(|(_, _, text, _)| crate::base::text::one_line(&wording::for_page(&text), 200));
     Ok(
         json!({ "held": held, "count": store.unseen_notices()? as usize + held + asking(visit).len(), "latest": latest }),
     )
@@ -30,7 +29,7 @@ pub fn view(visit: &Visit) -> Result<Value> {
     let (store, notices) = (visit.store(), visit.store().notices(NOTICES)?);
     let unseen = notices.iter().find(|(.., is_seen)| !is_seen).map(|(id, ..)| *id);
     let notice = |(id, time, text, is_seen): (i64, String, String, bool)| {
-        Ok(json!({ "id": id, "time": time, "text": without_commands(&text), "is_seen": is_seen }))
+        Ok(json!({ "id": id, "time": time, "text": text, "is_seen": is_seen }))
     };
     let asking = asking(visit).into_iter().map(|id| store.summary(&id)).collect::<Result<Vec<_>>>()?;
     Ok(json!({

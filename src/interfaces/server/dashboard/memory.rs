@@ -75,9 +75,13 @@ pub fn act(visit: &Visit, action: &str) -> Result<Value> {
         ("pin" | "unpin", _) => memory.pin(visit.number("id")?, action == "pin", sink)?,
         ("forget", "review") => visit.store().delete_review(visit.number("id")?)?,
         ("forget", "project") => visit.store().delete_profile(visit.number("id")?)?,
-        ("forget" | "preview-forget", _) => {
-            let note = Forget::Note { text: memory.profile(visit.number("id")?)?.belief, asked: None };
-            let erased = visit.app.forget(&note, action != "forget", sink)?;
+        ("forget" | "preview-forget", kind) => {
+            let what = match kind {
+                "words" => memory.to_forget(text)?,
+                _ => Forget::Note { text: memory.profile(visit.number("id")?)?.belief, asked: None },
+            };
+            let erased = visit.app.forget(&what, action != "forget", sink)?;
+            anyhow::ensure!(!erased.items.is_empty(), "Nothing holds those words");
             notices.insert(
                 0,
                 if action == "forget" { format!("Erased from {}.", erased.summary()) } else { erased.listing() },
@@ -85,5 +89,5 @@ pub fn act(visit: &Visit, action: &str) -> Result<Value> {
         }
         _ => return super::unknown(action),
     }
-    Ok(json!({ "notice": notices.join(" ") }))
+    Ok(json!({ "notice": notices.join("\n") }))
 }

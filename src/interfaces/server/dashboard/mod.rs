@@ -18,6 +18,7 @@ mod render;
 mod skills;
 mod turn;
 mod usage;
+mod wording;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -211,7 +212,11 @@ async fn done(
     let done = apart(move || {
         Ok(Visit::new(server.clone(), given).and_then(|visit| work(&visit)).inspect(|_| server.board.touch()))
     });
-    done.await?.map(Json).map_err(refused)
+    let mut done = done.await?.map_err(refused)?;
+    if let Some(Value::String(notice)) = done.get_mut("notice") {
+        *notice = look.told(notice);
+    }
+    Ok(Json(done))
 }
 
 async fn act(

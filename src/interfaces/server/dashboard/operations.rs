@@ -1,14 +1,15 @@
 //! The operations page: held actions, the audit log, schedules, platforms and the server's log.
 
 use anyhow::{Context, Result, ensure};
+use croner::describe::English;
 use serde_json::{Value, json};
 
-use super::render::without_commands;
+use super::wording::cron::Chinese;
 use super::{Visit, background_tasks, turn};
 use crate::agent::schedule::{self, UPKEEP};
 use crate::agent::turn::Ask;
 use crate::base::logs::{Entry, Level, Reader};
-use crate::base::store::{Held, Run, RunStatus, Schedule, Task};
+use crate::base::store::{Held, RunStatus, Schedule, Task};
 
 /// How far back the logs are searched.
 const AUDITED: u32 = 2000;
@@ -33,16 +34,14 @@ pub fn view(visit: &Visit) -> Result<Value> {
         }
         "schedules" => {
             let job = |job: Schedule| {
-                let run = |run: Run| Run { output: without_commands(&run.output), ..run };
-                let runs: Vec<_> = store.runs(Some(&job.id), 10)?.into_iter().map(run).collect();
+                let runs = store.runs(Some(&job.id), 10)?;
+                let when = json!({ "en": job.rule_in_words(English), "zh": job.rule_in_words(Chinese) });
                 let (kind, text) = match &job.task {
                     Task::Prompt { prompt } => ("prompt", Some(prompt)),
                     Task::Reminder { text } => ("reminder", Some(text)),
                     _ => ("", None),
                 };
-                Ok(
-                    json!({ "job": job, "title": job.title(), "when": job.rule_in_words(), "kind": kind, "text": text, "runs": runs }),
-                )
+                Ok(json!({ "job": job, "title": job.title(), "when": when, "kind": kind, "text": text, "runs": runs }))
             };
             visit.paged(store.schedules()?.into_iter().rev().collect(), job)?
         }

@@ -12,7 +12,6 @@ use serde_json::{Value, json};
 
 use super::super::Server;
 use super::media::Upload;
-use super::render::for_page;
 use crate::agent::compression::tokens;
 use crate::agent::turn::{Agent, Ask, Turn};
 use crate::base::protocol::{
@@ -30,6 +29,8 @@ struct State {
     asked: String,
     thinking: String,
     text: String,
+    #[serde(skip)]
+    is_text_over: bool,
     #[serde(skip)]
     activity: Activity,
     changes: Vec<Shown>,
@@ -114,10 +115,15 @@ impl Channel for Page<'_> {
         state.activity.follow(&event);
         match event {
             Event::Changed(shown) => state.changes.push(shown),
+            // After a notice the model, or another, begins anew.
+            Event::Text(text) if std::mem::take(&mut state.is_text_over) => state.text = text,
             Event::Text(text) => state.text += &text,
             Event::Thinking(text) => state.thinking += &text,
             Event::CallStarted(_) | Event::Steered(_) => (state.text, state.thinking) = Default::default(),
-            Event::Notice(text) => state.notices.push(for_page(&self.server.host.first.mask().sure(&text))),
+            Event::Notice(text) => {
+                state.notices.push(self.server.host.first.mask().sure(&text));
+                state.is_text_over = true;
+            }
             _ => {}
         }
     }
@@ -201,9 +207,8 @@ fn start(
 
 /// Goes on to the next message that waits. After a failure those stay on the page, unsent.
 fn end(server: &Arc<Server>, live: &Live, error: Option<&anyhow::Error>) {
-    let (mut turns, told) = (server.board.turns.lock(), |error: &anyhow::Error| {
-        for_page(&server.host.first.mask().sure(&format!("{error:#}")))
-    });
+    let (mut turns, told) =
+        (server.board.turns.lock(), |error: &anyhow::Error| server.host.first.mask().sure(&format!("{error:#}")));
     let mut state = live.state.lock();
     (state.is_done, state.error) = (true, error.map(told));
     drop(state);
