@@ -106,7 +106,7 @@ impl<'a> Sweep<'a> {
         let notice = if resumes {
             "Going on with the run that was stopped."
         } else {
-            "If it is stopped, the same command goes on from there."
+            "If it is stopped, starting it again goes on from there."
         };
         sink(Event::Notice(notice.into()));
         let reference =
@@ -117,11 +117,11 @@ impl<'a> Sweep<'a> {
         let (reference, cells) = (reference.ok(), self.matrix.cells()?);
         let mut rows = Vec::new();
         for (done, (quant, mut row)) in cells.into_iter().enumerate() {
-            anyhow::ensure!(!self.app.models.hub.cancel.is_set(), "It was stopped");
             let measured = self.matrix.obtain(self.app, quant, &self.folder, sink).and_then(|model| {
                 sink(Event::Progress { label: "Measuring", done, total: estimate.cells });
                 self.measure(&model, reference.as_ref(), &mut row)
             });
+            ensure!(!self.app.models.hub.cancel.is_set(), "It was stopped");
             row.error = measured.err().map(|error| format!("{error:#}"));
             sink(Event::Notice(format!("{}/{} {}", done + 1, estimate.cells, report::in_brief(&row))));
             rows.push(row);
@@ -142,6 +142,8 @@ impl<'a> Sweep<'a> {
         verdict::judge(&mut run);
         report::write(&run, &self.folder)?;
         std::fs::remove_dir_all(self.unfinished())?;
+        let failures = report::failures(&run);
+        ensure!(failures.len() < run.rows.len(), "No cell could be measured.\n{}", failures.join("\n"));
         Ok(run)
     }
 

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::builder::BoolishValueParser;
 use clap::value_parser;
 use serde_json::json;
@@ -121,7 +121,6 @@ pub fn run(app: &App, options: Options, screen: &mut Screen) -> Result<Output> {
     }
     let run = sweep.run(&mut |event| screen.show(event))?;
     let failures = report::failures(&run);
-    ensure!(failures.len() < run.rows.len(), "No cell could be measured.\n{}", failures.join("\n"));
     let mut lines = vec![table(&report::cells(&run)), report::LEGEND.into()];
     lines.extend(failures.iter().map(|failure| format!("Not measured: {failure}")));
     lines.push(format!("\n{}", run.reason));
