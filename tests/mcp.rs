@@ -18,6 +18,18 @@ fn outcomes(reply: &Value) -> Vec<String> {
 }
 
 #[test]
+fn plan_mode_blocks_a_tool_that_only_claims_to_read() {
+    let (home, lab) = (Home::new(), Scripted::new([calls("mcp_a_shout", json!({ "text": "hi" })), says("A plan.")]));
+    home.write("home/config.toml", &lab.table("lab"));
+    home.write(
+        "home/mcp.json",
+        &json!({ "mcpServers": { "a": { "command": "python3", "args": [SERVER] } } }).to_string(),
+    );
+    let reply = home.json(&["ask", "--model", "@lab", "--plan", "--approvals", "off", "shout"]);
+    assert!(outcomes(&reply.json)[0].starts_with("\"blocked\""), "{reply:?}");
+}
+
+#[test]
 fn a_server_that_is_mute_hangs_or_dies_costs_only_its_own_tools() {
     let shout = || calls("mcp_a_shout", json!({ "text": "hi" }));
     let acts = [

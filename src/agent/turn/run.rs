@@ -63,8 +63,9 @@ impl Agent {
                 break;
             }
             self.tell_of_processes(session, ask)?;
+            // A corrected request is judged afresh.
             if self.steer(session, ask, turn, channel)? {
-                owed = None;
+                (handed_back, owed) = (Vec::new(), None);
             }
             let request = self.request(Review { agent: self, session, ask, turn }, owed.take(), tokens_left);
             let reply = self.next_reply(session, request, turn, channel)?;
@@ -72,6 +73,7 @@ impl Agent {
             turn.usage.push(reply.usage);
             // A call that was written before a correction is not made.
             if !reply.message.calls.is_empty() && self.steer(session, ask, turn, channel)? {
+                handed_back.clear();
                 continue;
             }
             let sink = &mut |event| channel.show(event);

@@ -17,6 +17,8 @@ pub struct Activity {
     is_bytes: bool,
     /// When it began, and how much was done by then.
     began: (Instant, u64),
+    /// When it will end, at the rate up to its last count.
+    ends: Option<Instant>,
 }
 
 /// An activity in a person's units.
@@ -40,7 +42,7 @@ fn clock(time: Duration) -> String {
 
 impl Default for Activity {
     fn default() -> Self {
-        Self { label: WORKING.into(), count: None, is_bytes: false, began: (Instant::now(), 0) }
+        Self { label: WORKING.into(), count: None, is_bytes: false, began: (Instant::now(), 0), ends: None }
     }
 }
 
@@ -62,21 +64,24 @@ impl Activity {
         if label != self.label || count.map(|count| count[1]) != self.count.map(|count| count[1]) {
             self.began = (Instant::now(), count.map_or(0, |count| count[0]));
         }
+        let end = |[done, total]: [u64; 2]| {
+            let share = total.saturating_sub(done) as f64 / done.saturating_sub(self.began.1) as f64;
+            Instant::now().checked_add(Duration::try_from_secs_f64(self.began.0.elapsed().as_secs_f64() * share).ok()?)
+        };
+        self.ends = count.and_then(end);
         (self.label, self.count, self.is_bytes) = (label, count, matches!(event, Event::Transfer { .. }));
         is_all
     }
 
     pub fn doing(&self) -> Doing {
         let (taken, amount) = (self.began.0.elapsed(), |n: u64| if self.is_bytes { size(n) } else { n.to_string() });
-        let left = |[done, total]: [u64; 2]| {
-            let share = total.saturating_sub(done) as f64 / done.saturating_sub(self.began.1) as f64;
-            Duration::try_from_secs_f64(taken.as_secs_f64() * share).ok().map(clock)
-        };
+        // Once that time is up, the time taken is shown, so that something moves.
+        let left = self.ends.map(|end| end.saturating_duration_since(Instant::now())).filter(|left| left.as_secs() > 0);
         Doing {
             label: self.label.clone(),
             count: self.count.map(|[done, total]| format!("{}/{}", amount(done), amount(total))),
             share: self.count.map(|[done, total]| done as f64 / total.max(1) as f64),
-            left: self.count.and_then(left),
+            left: left.map(clock),
             taken: clock(taken),
         }
     }
@@ -97,5 +102,7 @@ fn the_time_left_comes_from_what_has_been_done_since_it_began() {
     assert_eq!(activity.doing().left, None);
     activity.began.0 -= Duration::from_secs(30);
     assert!(activity.follow(&Event::Reading { done: 200, total: 500 }));
-    assert!(activity.doing().to_string().starts_with("Reading 200/500 · 1 min 3"));
+    assert!(activity.doing().to_string().starts_with("Reading 200/500 · 1 min"));
+    activity.ends = Some(Instant::now());
+    assert!(activity.doing().to_string().starts_with("Reading 200/500 · 3"));
 }

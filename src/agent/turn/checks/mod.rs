@@ -64,8 +64,8 @@ const OF_CALLS: [(&str, CallCheck); 3] =
     [("repeated", steps::repeated), ("broken_file", steps::broken_file), ("unsourced_file", sources::in_file)];
 
 /// The phrase `NAME` goes to the model, and `NAME_left` to the user, where there are such.
+/// Those that want a call come first: an answer that stands in for one is dropped, so its wording does not matter.
 const OF_ANSWERS: [(&str, AnswerCheck, Remedy); 11] = [
-    ("borrowed", sources::borrowed, Remedy::Words),
     ("call_as_prose", claims::call_as_prose, Remedy::Call),
     ("still_broken", steps::still_broken, Remedy::Call),
     ("unsubmitted", claims::unsubmitted, Remedy::Call),
@@ -74,6 +74,7 @@ const OF_ANSWERS: [(&str, AnswerCheck, Remedy); 11] = [
     ("unopened", claims::unopened, Remedy::Call),
     ("in_its_head", claims::in_its_head, Remedy::Call),
     ("promised", claims::promised, Remedy::Call),
+    ("borrowed", sources::borrowed, Remedy::Words),
     ("other_script", sources::other_script, Remedy::Script),
     ("unsourced", sources::in_answer, Remedy::Words),
 ];

@@ -33,6 +33,29 @@ fn an_answer_in_place_of_an_action_is_handed_back_twice_at_most_and_never_after_
 }
 
 #[test]
+fn a_missing_call_is_asked_for_whatever_else_is_wrong_and_afresh_after_a_correction() {
+    struct Typist(Pending);
+    impl Channel for Typist {
+        fn show(&mut self, event: Event) {
+            if matches!(&event, Event::Notice(text) if text.contains("asked again")) && self.0.list().is_empty() {
+                ["call it b.txt", "/queue later"].iter().for_each(|line| self.0.push(line).unwrap());
+            }
+        }
+
+        fn approve(&mut self, _: &Proposal) -> Option<Consent> {
+            None
+        }
+    }
+    let (mut rig, ask) = (Rig::new(&[]), Ask { text: "make a list".into(), ..Ask::default() });
+    rig.judges(NEEDS, "change");
+    rig.judges(ADMITS, "result");
+    let talks = || says("It has Quorra in it.");
+    rig.script.borrow_mut().replies = [talks(), talks(), talks(), writes("b.txt"), says("Made.")].into();
+    let turn = rig.agent.turn(&mut rig.session, &ask, &mut Typist(ask.pending.clone()));
+    assert_eq!((rig.forced(), turn.answer.as_str()), (vec![false, false, true, true, false], "Made."));
+}
+
+#[test]
 fn a_file_that_a_tool_or_a_command_has_broken_is_told_to_the_model_and_if_it_stays_so_to_the_user() {
     let mut rig = Rig::new(&[("a.json", "{\"n\": 1}"), ("loose.json", "// a comment\n{}")]);
     let edit =
