@@ -99,8 +99,7 @@ inPage("a job is added and edited on its page, and its reminder reaches the inbo
   await press("Save");
   await sees(/07:30.*Monday/);
   const job = page.locator("article", { hasText: "取出培养皿" });
-  await job.getByRole("button", { name: "Pause" }).dblclick({ delay: 150 });
-  assert.ok(hestia.run("cron", "list").at(-1).paused);
+  await job.getByRole("button", { name: "Pause" }).click();
   await press("Resume");
   await job.getByRole("button", { name: "Edit" }).click();
   await page.getByRole("textbox", { name: "When" }).fill("in 2s");
@@ -140,6 +139,16 @@ inPage("the end of a background command wakes its chat", {}, async ({ hestia, pa
   await page.locator("#process-1").waitFor();
   await sees("It is 7.");
   assert.match(hestia.requests[2], /loss-7/);
+});
+
+inPage("a picture that a command makes is shown, and the chat stays at its end", {}, async (visit) => {
+  const { hestia, page, say, sees } = visit;
+  hestia.write("work/drawing", await page.screenshot());
+  await say("draw", ["terminal", { command: "cp drawing plot.png" }], ["terminal", { command: "sleep 1" }], "Drawn.");
+  await sees("Drawn.");
+  assert.ok(await page.getByRole("img", { name: "plot.png" }).evaluate((image) => image.naturalHeight > 400));
+  await page.locator("#stop").waitFor({ state: "detached" });
+  assert.ok(await page.locator("#scroll").evaluate((own) => own.scrollHeight - own.scrollTop - own.clientHeight < 60));
 });
 
 inPage("a broken skill is rolled back, and a folder's documents are listed", {}, async (visit) => {

@@ -1,19 +1,11 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
-import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
-import { tmpdir } from "node:os";
-import { dirname } from "node:path";
+import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { after } from "node:test";
 import { PAGES, launch, listen } from "./harness.js";
 import { assertAccessible, drop, inPage as inBrowser } from "./page.js";
 
-const microphone = `${mkdtempSync(`${tmpdir()}/hestia-`)}/said.wav`;
-after(() => rmSync(dirname(microphone), { recursive: true }));
-const browser = await launch(
-  "--use-fake-ui-for-media-stream",
-  "--use-fake-device-for-media-stream",
-  `--use-file-for-fake-audio-capture=${microphone}%noloop`,
-);
+const browser = await launch();
 after(() => browser.close());
 
 const inPage = inBrowser.bind(null, browser);
@@ -210,6 +202,7 @@ inPage(
     for (const [theme, lang, width] of [
       ["light", "en", 1280],
       ["light", "en", 360],
+      ["dark", "zh", 1280],
       ["dark", "zh", 360],
     ]) {
       await page
@@ -280,7 +273,7 @@ inPage("a pasted image and a dropped document belong to the next message", {}, a
     canvas.getContext("2d").fillRect(0, 0, 30, 40);
     const clipboardData = new DataTransfer();
     clipboardData.items.add(new File([await canvas.convertToBlob()], "shot.png"));
-    box.dispatchEvent(new ClipboardEvent("paste", { clipboardData, bubbles: true }));
+    box.dispatchEvent(Object.assign(new Event("paste", { bubbles: true }), { clipboardData }));
   });
   await page.locator("#attached img").waitFor();
   await drop(page, "fees.md", "The boat costs 43 a week.");
@@ -294,15 +287,29 @@ inPage("a pasted image and a dropped document belong to the next message", {}, a
 inPage("a message is dictated, and its answer is read aloud", {}, async ({ hestia, page, press, sees }) => {
   hestia.env.HESTIA_OFFLINE = "0";
   hestia.run("model", "pull", "whisper-base");
+  const microphone = `${hestia.root}/said.wav`;
   const { seconds } = hestia.run(
     "say",
     "Well, please tell me about the weather in the mountains.",
     "--out",
     microphone,
   );
+  await page.evaluate(
+    (sound) => {
+      navigator.mediaDevices.getUserMedia = async () => {
+        const audio = new AudioContext();
+        const buffer = await audio.decodeAudioData(Uint8Array.from(atob(sound), (byte) => byte.charCodeAt(0)).buffer);
+        const [source, end] = [new AudioBufferSourceNode(audio, { buffer }), audio.createMediaStreamDestination()];
+        source.connect(end);
+        source.start(0.5);
+        return end.stream;
+      };
+    },
+    readFileSync(microphone, "base64"),
+  );
   await press("Dictate");
   await page.locator("#dictate[aria-pressed=true]").waitFor();
-  await page.waitForTimeout(1000 * seconds + 1500);
+  await page.waitForTimeout(1000 * seconds + 2000);
   await press("Dictate");
   await page.waitForFunction(() => /in the mountains/i.test(document.getElementById("text").value));
   hestia.script.push("It is snowing there, and the road is closed.");

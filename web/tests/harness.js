@@ -1,4 +1,4 @@
-// The real server in a throwaway home, a provider that follows a script, and Chromium.
+// The real server in a throwaway home, a provider that follows a script, and a browser.
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
@@ -6,7 +6,7 @@ import { createServer } from "node:http";
 import { tmpdir } from "node:os";
 import { dirname, join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { chromium } from "playwright-core";
+import { chromium, firefox } from "playwright-core";
 
 const PROGRAM = process.env.HESTIA_BIN ?? fileURLToPath(new URL("../../target/release/hestia", import.meta.url));
 
@@ -17,9 +17,13 @@ export const PAGES = [
   ...["audit", "schedules", "platforms", "logs"].map((tab) => `operations?tab=${tab}`),
 ].map((path) => path.replace(/^\/?/, "/"));
 
-/** @param {string[]} args */
-export const launch = (...args) =>
-  chromium.launch({ executablePath: process.env.CHROMIUM ?? "/usr/bin/chromium", args });
+/** The path of a Firefox, which then stands in for Chromium. */
+export const FIREFOX = process.env.FIREFOX;
+
+export const launch = () =>
+  FIREFOX
+    ? firefox.launch({ channel: "moz-firefox", executablePath: FIREFOX })
+    : chromium.launch({ executablePath: process.env.CHROMIUM ?? "/usr/bin/chromium" });
 
 /** @param {import("node:http").RequestListener} answer */
 export async function listen(answer) {
@@ -32,7 +36,7 @@ export class Hestia {
   root = mkdtempSync(join(tmpdir(), "hestia-"));
   /** @type {NodeJS.ProcessEnv} */
   env = { ...process.env, HESTIA_HOME: join(this.root, "home"), HESTIA_OFFLINE: "1" };
-  /** @type {(string | [string, object])[]} What the provider does next: a text, or a tool's name and arguments. */
+  /** @type {(string | [string, object])[]} What the provider does next: a text, or a tool's name and arguments. A text that ends in "…" breaks off. */
   script = [];
   /** @type {string[]} What it has been sent. */
   requests = [];
@@ -47,7 +51,9 @@ export class Hestia {
         function: { name: act[0], arguments: JSON.stringify(act[1]) },
       };
       const [delta, finish_reason] =
-        typeof act === "string" ? [{ content: act }, "stop"] : [{ tool_calls: [call] }, "tool_calls"];
+        typeof act === "string"
+          ? [{ content: act }, act.endsWith("…") ? null : "stop"]
+          : [{ tool_calls: [call] }, "tool_calls"];
       const chunk = {
         choices: [{ index: 0, delta, finish_reason }],
         usage: { prompt_tokens: 900, completion_tokens: 40 },

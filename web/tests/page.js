@@ -5,7 +5,7 @@ import axe from "axe-core";
 import { Hestia } from "./harness.js";
 
 /** Runs a test in a page of its own, and fails it if a request leaves the server or the console has anything. */
-export function inPage(browser, name, { settings, model, noisy }, body) {
+export function inPage(browser, name, { settings, model, noisy, setUp }, body) {
   test(name, async (context) => {
     const [hestia, page, strays] = [
       await new Hestia().prepare(settings),
@@ -18,6 +18,7 @@ export function inPage(browser, name, { settings, model, noisy }, body) {
         .close()
         .then(() => hestia.end()),
     );
+    await setUp?.(hestia);
     if (model) hestia.run("model", "info", model);
     const link = await hestia.start(model);
     page.setDefaultTimeout(model ? 180_000 : 30_000);
