@@ -104,6 +104,9 @@ function patch(old, fresh) {
   left.forEach((node) => node.remove());
 }
 
+/** @type {(scroll: Element, added?: number) => boolean} */
+const isAtEnd = (scroll, added = 0) => scroll.scrollHeight - added - scroll.scrollTop - scroll.clientHeight < 60;
+
 /**
  * A chat that was at its end stays there.
  * @param {Document} page
@@ -115,12 +118,23 @@ function show(page, id) {
     page.getElementById(id),
     document.getElementById("scroll"),
   ];
-  const isAtEnd = scroll && scroll.scrollHeight - scroll.scrollTop - scroll.clientHeight < 60;
+  const wasAtEnd = scroll && isAtEnd(scroll);
   const focused = document.activeElement;
   if (old && fresh) patch(old, fresh);
   if (!focused?.isConnected) (document.getElementById("text") ?? part("main")).focus({ preventScroll: true });
-  if (isAtEnd) scroll.scrollTop = scroll.scrollHeight;
+  if (wasAtEnd) scroll.scrollTop = scroll.scrollHeight;
 }
+
+// A picture takes its height only once it has loaded.
+document.addEventListener(
+  "load",
+  ({ target }) => {
+    const scroll = document.getElementById("scroll");
+    if (target instanceof HTMLImageElement && scroll?.contains(target) && isAtEnd(scroll, target.height))
+      scroll.scrollTop = scroll.scrollHeight;
+  },
+  { capture: true },
+);
 
 /** Marks the words of a search in the message that it has opened. */
 export function markWords() {

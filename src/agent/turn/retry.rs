@@ -1,10 +1,11 @@
 //! Answering the last request again. The old turn stays in the database until there is a new answer.
 
+use std::path::Path;
+
 use anyhow::{Context, Result, ensure};
 
 use super::{Agent, Ask, Turn, last_request};
 use crate::agent::tools::piped_input;
-use crate::base::config::Paths;
 use crate::base::protocol::{Channel, Event, Message};
 use crate::base::store::Session;
 use crate::knowledge::memory::FORGOTTEN;
@@ -14,11 +15,11 @@ fn has_acted(turn: &[Message]) -> bool {
 }
 
 impl Ask {
-    /// A stored request, with all that came with it.
-    pub fn of_stored(request: &Message, paths: &Paths) -> Result<Self> {
+    /// A stored request, with all that came with it. Long texts are kept in the folder `saved`.
+    pub fn of_stored(request: &Message, saved: &Path) -> Result<Self> {
         let Message { content, images, enclosed, plans, files, .. } = request.clone();
-        let piped = piped_input(&paths.results(), &files)
-            .context("The input that came with that message is gone. Send it again")?;
+        let piped =
+            piped_input(saved, &files).context("The input that came with that message is gone. Send it again")?;
         Ok(Self { text: content, piped, images, enclosed, plans: Some(plans), ..Self::default() })
     }
 }
@@ -26,7 +27,7 @@ impl Ask {
 impl Agent {
     pub(super) fn retry(&self, session: &mut Session, ask: &Ask, channel: &mut dyn Channel) -> Result<Turn> {
         let at = last_request(&session.messages).context("There is nothing to retry yet")?;
-        let Ask { text, piped, images, enclosed, plans, .. } = Ask::of_stored(&session.messages[at], &self.paths)?;
+        let Ask { text, piped, images, enclosed, plans, .. } = Ask::of_stored(&session.messages[at], &self.cx.saved)?;
         ensure!(text != FORGOTTEN, "The last message has been forgotten. Write a new one.");
         if has_acted(&session.messages[at..]) {
             channel.show(Event::Notice("Whatever the last answer changed stays changed, until you undo it.".into()));

@@ -91,7 +91,11 @@ fn serve(stream: &LocalStream, model_host: &Arc<ModelHost>, status: &dyn Fn() ->
     BufReader::new(stream).read_line(&mut line)?;
     let call = serde_json::from_str(&line).context("The server is another version of Hestia. Start it again")?;
     let ticket = match &call {
-        Call::Status => return Ok(json!({ "version": VERSION, "model": model_host.facts(), "status": status() })),
+        Call::Status => {
+            // A chat that starts now loads a model of its own.
+            let model = model_host.facts().filter(|_| !model_host.is_stopping());
+            return Ok(json!({ "version": VERSION, "model": model, "status": status() }));
+        }
         Call::Rest => return Ok(model_host.rest(Duration::ZERO).into()),
         Call::Count(text) => return Ok(model_host.enter()?.count(text).into()),
         Call::Warm(_) => model_host.enter()?,

@@ -71,7 +71,8 @@ pub fn listing(sessions: &[Summary]) -> String {
 
 pub fn transcript(messages: &[Message]) -> String {
     let shown = |message: &Message| match message.role {
-        Role::User => format!("\n› {}\n", message.content),
+        Role::User if message.is_request() => format!("\n› {}\n", message.content),
+        Role::User => format!("  ({})\n", one_line(&message.content, 200)),
         Role::Tool => format!("  → {}\n", one_line(&message.content, 200)),
         _ => {
             let calls = message.calls.iter().map(|call| format!("  {}", call_line(call)));

@@ -32,14 +32,15 @@ impl Undone {
 
     /// In words, with the first few files of each kind.
     pub fn told(&self, force: bool) -> String {
-        let command = format!("`hestia undo --session {} --force`", self.session);
+        let session = &self.session;
         if self.refused {
             let blocked = self.blocked.iter().take(NAMED_FILES);
             let causes: String =
                 blocked.map(|(name, reason)| format!("{name} cannot be put back: {reason}.\n")).collect();
             return format!(
                 "{causes}Nothing was undone, since what the turn made may hold the only copy. \
-                 Put that right and undo again. {command} puts back what it can, and loses the later changes."
+                 Put that right and undo again. \
+                 `hestia undo --session {session} --force` puts back what it can, and loses the later changes."
             );
         }
         let [restored, removed, left] =
@@ -53,7 +54,9 @@ impl Undone {
             self.kept.iter().map(|(name, reason)| format!("{left} {name} as it is: {reason}.")).collect();
         lines.extend(first_few(kept.iter(), NAMED_FILES));
         if !kept.is_empty() && !force {
-            lines.push(format!("{command} takes back what is left too, and loses the later changes."));
+            lines.push(format!(
+                "`hestia undo --session {session} --force` takes back what is left too, and loses the later changes."
+            ));
         }
         if lines.is_empty() { "The files are already as they were.".into() } else { lines.join("\n") }
     }

@@ -51,7 +51,7 @@ impl Chat {
             self.draft = format!("/edit {argument} {}", old.content);
             return Ok(());
         }
-        let ask = Ask { text: text.into(), ..Ask::of_stored(&old, &self.app.paths)? };
+        let ask = Ask { text: text.into(), ..Ask::of_stored(&old, &self.app.paths.results())? };
         self.go_back(number - 1, rest.starts_with("--files"))?;
         self.plans = self.plans.or(Some(old.plans));
         self.say(ask)

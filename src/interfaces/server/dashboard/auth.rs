@@ -85,7 +85,7 @@ pub async fn admitted(State(server): State<Arc<Server>>, request: Request, next:
         true => Ok(next.run(request).await),
         false if request.method() == Method::GET && is_arriving(headers) => Ok(porch("")),
         false if request.method() == Method::GET => locked(headers),
-        false => Err(Fault::new(StatusCode::UNAUTHORIZED, "invalid_api_key", "Run `hestia dashboard` for a new link.")),
+        false => Err(Fault::new(StatusCode::UNAUTHORIZED, "invalid_api_key", "This browser needs a new link.")),
     }
 }
 

@@ -87,7 +87,7 @@ fn branch(visit: &Visit, text: Option<String>) -> Result<Value> {
     let (app, with_files) = (at_work(visit)?, !visit.text("files").is_empty());
     let edited = |text: String| {
         ensure!(!text.is_empty(), "Write something first");
-        Ok(Ask { text, is_at_hand: true, ..Ask::of_stored(old, &app.paths)? })
+        Ok(Ask { text, is_at_hand: true, ..Ask::of_stored(old, &app.paths.results())? })
     };
     let ask = text.map(edited).transpose()?;
     let session = app.branch(&from, turns.len(), with_files, &mut drop)?.id;
