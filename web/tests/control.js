@@ -29,7 +29,7 @@ inPage("a turn is steered, and queued messages are answered in order", {}, async
   assert.match(hestia.requests[1], /in French/);
 });
 
-inPage("a plan is accepted, its edit is a diff, and commands stay on the page", { noisy: true }, async (visit) => {
+inPage("a plan is accepted, and its edit is a diff", {}, async (visit) => {
   const { hestia, page, say, press, sees } = visit;
   await page.getByRole("checkbox", { name: "Plan" }).check();
   await say("make a list", write("new.txt"), "1. Write it.");
@@ -41,7 +41,11 @@ inPage("a plan is accepted, its edit is a diff, and commands stay on the page", 
   await page.locator(".change .added", { hasText: "oats" }).waitFor();
   await say("/diff");
   await page.locator("#sheet .added", { hasText: "oats" }).waitFor();
-  await page.keyboard.press("Escape");
+});
+
+inPage("commands stay on the page", { noisy: true }, async ({ hestia, page, say, sees }) => {
+  await say("make a list", write("new.txt"), "Written.");
+  await sees("Written.");
   const requests = hestia.requests.length;
   for (const [command, shown] of [
     ["/undo", /Removed.*new\.txt/],
@@ -58,7 +62,7 @@ inPage("a plan is accepted, its edit is a diff, and commands stay on the page", 
   assert.equal(hestia.requests.length, requests);
 });
 
-inPage("a chat is renamed, edited in a branch and searched, and a draft outlasts it all", {}, async (visit) => {
+inPage("a chat is renamed, and edited in a branch", {}, async (visit) => {
   const { hestia, page, say, press, sees } = visit;
   await say("the kiln is hot", "So it is.");
   await press("Rename");
@@ -71,6 +75,12 @@ inPage("a chat is renamed, edited in a branch and searched, and a draft outlasts
   await press("Send in a branch");
   await sees("Light it.");
   assert.doesNotMatch(hestia.requests[1], /kiln/);
+});
+
+inPage("a search finds only what was said, opens at it, and keeps its list and the draft", {}, async (visit) => {
+  const { hestia, page, say, press, sees } = visit;
+  await say("the kiln is hot", "So it is.");
+  await sees("So it is.");
   await page.locator("#text").fill("half a thought");
   for (const [query, shown] of [
     ["furnace", "Nothing matches"],
@@ -151,7 +161,7 @@ inPage("a picture that a command makes is shown, and the chat stays at its end",
   assert.ok(await page.locator("#scroll").evaluate((own) => own.scrollHeight - own.scrollTop - own.clientHeight < 60));
 });
 
-inPage("a broken skill is rolled back, and a folder's documents are listed", {}, async (visit) => {
+inPage("a broken skill is rolled back", {}, async (visit) => {
   const { hestia, page, press, sees, go } = visit;
   hestia.write("work/total.yaml", "description: Add up\nsteps:\n  - {tool: calculate, input: {expression: '1 + 1'}}\n");
   hestia.run("skill", "add", "total.yaml");
@@ -160,6 +170,9 @@ inPage("a broken skill is rolled back, and a folder's documents are listed", {},
   await go("/skills");
   await press("Roll back to version 1");
   await page.getByRole("link", { name: "total" }).waitFor();
+});
+
+inPage("a folder's documents are listed", {}, async ({ hestia, page, sees, go }) => {
   hestia.write("work/papers/glaze.txt", "The glaze is blue.");
   hestia.run("library", "add", "papers");
   await go("/library");
@@ -167,25 +180,24 @@ inPage("a broken skill is rolled back, and a folder's documents are listed", {},
   await sees("glaze.txt");
 });
 
-inPage(
-  "a fresh link works from another site, and a file that is not there is not attached",
-  { noisy: true },
-  async (visit) => {
-    const { hestia, page, say, sees } = visit;
-    await say("read @nope.txt", "There is none.");
-    await sees("Not attached");
-    assert.equal(await page.locator(".said .files").count(), 0);
-    const { url } = hestia.run("dashboard", "--no-open");
-    const site = await listen((_, out) =>
-      out.writeHead(200, { "content-type": "text/html" }).end(`<a href="${url}">Go</a>`),
-    );
-    const other = await browser.newPage();
-    await other.goto(site.replace("127.0.0.1", "localhost"));
-    await other.getByRole("link").click();
-    await other.getByText("What shall we work on?").waitFor();
-    await other.close();
-  },
-);
+inPage("a file that is not there is not attached", {}, async ({ page, say, sees }) => {
+  await say("read @nope.txt", "There is none.");
+  await sees("There is none.");
+  assert.equal(await page.locator(".said .files").count(), 0);
+  await sees("Not attached");
+});
+
+inPage("a fresh link works from another site", {}, async ({ hestia }) => {
+  const { url } = hestia.run("dashboard", "--no-open");
+  const site = await listen((_, out) =>
+    out.writeHead(200, { "content-type": "text/html" }).end(`<a href="${url}">Go</a>`),
+  );
+  const other = await browser.newPage();
+  await other.goto(site.replace("127.0.0.1", "localhost"));
+  await other.getByRole("link").click();
+  await other.getByText("What shall we work on?").waitFor();
+  await other.close();
+});
 
 inPage("a failed pull is in the log, and an error is in Chinese", { noisy: true }, async (visit) => {
   const { hestia, page, sees, go } = visit;
