@@ -101,7 +101,7 @@ inPage("a search finds only what was said, opens at it, and keeps its list and t
 });
 
 inPage("a job is added and edited on its page, and its reminder reaches the inbox", {}, async (visit) => {
-  const { hestia, page, press, sees, go } = visit;
+  const { page, press, sees, go } = visit;
   await go("/operations?tab=schedules");
   await press("Add a job");
   await page.getByRole("textbox", { name: "What" }).fill("取出培养皿");
@@ -162,7 +162,7 @@ inPage("a picture that a command makes is shown, and the chat stays at its end",
 });
 
 inPage("a broken skill is rolled back", {}, async (visit) => {
-  const { hestia, page, press, sees, go } = visit;
+  const { hestia, page, press, go } = visit;
   hestia.write("work/total.yaml", "description: Add up\nsteps:\n  - {tool: calculate, input: {expression: '1 + 1'}}\n");
   hestia.run("skill", "add", "total.yaml");
   hestia.run("skill", "run", "total");

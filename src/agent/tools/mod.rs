@@ -162,7 +162,7 @@ const TOOLSETS: &[(&str, &[Entry])] = {
                 entry::<lines::CountLines>(),
             ],
         ),
-        ("tables", &[entry::<tables::Sql>(), entry::<tables::ExportTable>()]),
+        ("tables", &[entry::<tables::Sql>(), entry::<tables::ExportTable>(), entry::<tables::Plot>()]),
         ("math", &[entry::<calculate::Calculate>()]),
         ("memory", &[entry::<memory::Note>(), entry::<memory::Recall>(), entry::<memory::Todo>()]),
         ("library", &[entry::<documents::LibrarySearch>()]),

@@ -85,11 +85,11 @@ impl<'a> Executor<'a> {
         Ok(())
     }
 
-    /// The images among the files that a program has written.
+    /// The images among the files that a call has written, and not just moved or copied.
     fn pictures(self, calls: &[ToolCall], changed: &[(String, bool)], ask: &Ask) -> Vec<Image> {
         let cx = &self.agent.cx;
         let is_made = |name: &str| {
-            calls.iter().all(|call| call.arguments["to"].is_null()) && cx.is_image(name) && !cx.is_guarded(name)
+            calls.iter().all(|call| call.arguments["from"].is_null()) && cx.is_image(name) && !cx.is_guarded(name)
         };
         let read = |name: &String| crate::knowledge::extract::image(&cx.locate(name).ok()?, name, &ask.cancel).ok();
         changed

@@ -1,7 +1,9 @@
 //! SQL over CSV, TSV, spreadsheets and JSON.
 
 mod cells;
+mod chart;
 mod database;
+mod plot;
 mod query;
 mod sheet;
 #[cfg(test)]
@@ -26,6 +28,7 @@ use database::{Table, identifier};
 use query::Query;
 use sheet::{Grid, Sheet};
 
+pub use plot::Plot;
 pub use sheet::delimited;
 
 const MAX_RESULT_BYTES: usize = 50_000_000;

@@ -129,3 +129,42 @@ fn a_value_that_is_sought_in_the_wrong_column_is_pointed_to() {
     let result = sql("car,place,state\nA,first,Running\nB,last,Crash\n", "SELECT car FROM table WHERE place = 'Crash'");
     assert_has(&result.unwrap(), "No place is 'Crash', but the column state has that.");
 }
+
+/// What `plot` says, and how many series can be seen left of the legend.
+fn plot(table: &str, mut arguments: serde_json::Value) -> anyhow::Result<(String, usize)> {
+    let folder = Folder::new(&[("my table.csv", table)]);
+    (arguments["path"], arguments["to"]) = ("my table.csv".into(), "out/a.png".into());
+    let told = call(&folder, "plot", arguments.clone())?;
+    assert_has(&failure(call(&folder, "plot", arguments)), "exists");
+    let picture = image::open(folder.path("out/a.png"))?.crop_imm(0, 0, 720, 560).into_rgb8();
+    let is_seen = |colour: &&u32| picture.pixels().any(|pixel| pixel.0 == colour.to_be_bytes()[1..]);
+    Ok((told, super::chart::COLOURS.iter().filter(is_seen).count()))
+}
+
+#[test]
+fn a_plot_has_a_series_for_each_group_or_column_however_the_table_was_saved() {
+    let long = "样品;T (K);R\n甲<&>;20;1,5\n乙;10;2\n丙;10;3\n甲<&>;10;1\n乙;20;2,5\n丙;20;\n";
+    for kind in ["line", "scatter", "bar"] {
+        let (told, seen) = plot(long, json!({ "x": "T (K)", "y": ["r"], "group": "样品", "kind": kind })).unwrap();
+        assert!(seen == 3 && told.contains("3 series: 甲<&>, 乙, 丙. It lacks 1 empty value."), "{kind}: {told}");
+    }
+    let wide = "day,a,b\n28.09.2025,1e-12,2e-12\n30.09.2025,3e-12,5e-12\n";
+    assert_eq!(plot(wide, json!({ "x": "day", "y": ["a", "b"] })).unwrap().1, 2);
+    assert_eq!(plot("x,y\n1,1\n", json!({ "x": "x", "y": ["y"] })).unwrap().1, 1);
+    let sums = plot(long, json!({ "x": "样品", "y": ["R"], "kind": "bar" })).unwrap();
+    assert!(sums.0.contains("Σ R") && sums.1 == 1, "{sums:?}");
+}
+
+#[test]
+fn a_plot_that_would_mislead_says_what_to_change() {
+    let table: String = (0..50).map(|n| format!("\nn{n},{},{n}", n % 2)).collect();
+    for (arguments, advice) in [
+        (json!({ "x": "t", "y": ["r"] }), "as group"),
+        (json!({ "x": "t", "y": ["r"], "group": "name" }), "over 12 series"),
+        (json!({ "x": "name", "y": ["r"] }), "over 40 values"),
+        (json!({ "x": "r", "y": ["name"] }), "has to be numbers"),
+        (json!({ "x": "r", "y": ["ohms` FROM x --"] }), "Use these columns"),
+    ] {
+        assert_has(&failure(plot(&format!("name,t,r{table}"), arguments)), advice);
+    }
+}

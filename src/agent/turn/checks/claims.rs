@@ -129,8 +129,10 @@ pub fn undone(review: Review, answer: &str, sink: Sink) -> Result<Option<Value>>
     let last = turn.steps.iter().rfind(acts);
     let has_changed = turn.steps.iter().filter(acts).any(|step| !runs(step) && step.outcome == Outcome::Ok)
         || !turn.changed.is_empty();
-    if !has_changed && agent.tool(RUNNING[1]).is_some() && needs(review, &["picture"], sink)? {
-        let owed = json!({ "is_picture": true, "is_run": false, "named": [RUNNING[1]], "tools": [RUNNING[1]] });
+    // The first is advised, since a small model's own program often draws the wrong thing.
+    let drawing = offered(review, vec!["plot".into(), RUNNING[1].into()]);
+    if !has_changed && !drawing.is_empty() && needs(review, &["picture"], sink)? {
+        let owed = json!({ "is_picture": true, "is_run": false, "named": drawing[..1], "tools": drawing });
         return Ok((!is_excused(review, answer, sink)?).then_some(owed));
     }
     // A file that the request names may still not be there.

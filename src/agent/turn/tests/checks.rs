@@ -201,6 +201,6 @@ fn a_picture_that_is_only_described_is_asked_for_again() {
     rig.judges(NEEDS, "picture");
     let draws = calls(&[("python", json!({ "code": "open('a.svg', 'w').write('<svg/>')" }))]);
     let turn = rig.turn("chart it", [says("The chart is ready."), draws, says("It is in a.svg.")]);
-    assert!(rig.last_read(1).contains("(python)") && rig.folder.path("a.svg").exists());
+    assert!(rig.last_read(1).contains("(plot)") && rig.folder.path("a.svg").exists());
     assert_eq!(turn.answer, "It is in a.svg.");
 }
