@@ -19,7 +19,7 @@ const SECONDS_A_DAY: f64 = 86_400.0;
 /// A line with more points than this has no marks on them.
 const MOST_MARKED: usize = 100;
 pub const COLOURS: [u32; 12] = [
-    0x1f77b4, 0xff7f0e, 0x2ca02c, 0xd62728, 0x9467bd, 0x8c564b, 0xe377c2, 0x7f7f7f, 0xbcbd22, 0x17becf, 0x393b79,
+    0x1f77b4, 0xff7f0e, 0x2ca02c, 0xd62728, 0x9467bd, 0x8c564b, 0xe377c2, 0xad494a, 0xbcbd22, 0x17becf, 0x393b79,
     0x637939,
 ];
 pub const MOST_SERIES: usize = COLOURS.len();
