@@ -153,7 +153,7 @@ inPage("the end of a background command wakes its chat", {}, async ({ hestia, pa
 
 inPage("a picture that a command makes is shown, and the chat stays at its end", {}, async (visit) => {
   const { hestia, page, say, sees } = visit;
-  hestia.write("work/drawing", await page.screenshot());
+  hestia.write("work/drawing", await page.screenshot({ caret: "initial" }));
   await say("draw", ["terminal", { command: "cp drawing plot.png" }], ["terminal", { command: "sleep 1" }], "Drawn.");
   await sees("Drawn.");
   assert.ok(await page.getByRole("img", { name: "plot.png" }).evaluate((image) => image.naturalHeight > 400));
