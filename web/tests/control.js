@@ -1,7 +1,7 @@
 // Staying in charge from the dashboard alone.
 import assert from "node:assert/strict";
 import { once } from "node:events";
-import { existsSync } from "node:fs";
+import { existsSync, readFileSync } from "node:fs";
 import { after } from "node:test";
 import { launch, listen } from "./harness.js";
 import { inPage as inBrowser } from "./page.js";
@@ -153,7 +153,7 @@ inPage("the end of a background command wakes its chat", {}, async ({ hestia, pa
 
 inPage("a picture that a command makes is shown, and the chat stays at its end", {}, async (visit) => {
   const { hestia, page, say, sees } = visit;
-  hestia.write("work/drawing", await page.screenshot({ caret: "initial" }));
+  hestia.write("work/drawing", readFileSync(new URL("../../docs/dashboard.png", import.meta.url)));
   await say("draw", ["terminal", { command: "cp drawing plot.png" }], ["terminal", { command: "sleep 1" }], "Drawn.");
   await sees("Drawn.");
   assert.ok(await page.getByRole("img", { name: "plot.png" }).evaluate((image) => image.naturalHeight > 400));
