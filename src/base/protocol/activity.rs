@@ -101,7 +101,9 @@ fn the_time_left_comes_from_what_has_been_done_since_it_began() {
     activity.follow(&Event::Reading { done: 100, total: 500 });
     assert_eq!(activity.doing().left, None);
     activity.began.0 -= Duration::from_secs(30);
+    let before = Instant::now();
     assert!(activity.follow(&Event::Reading { done: 200, total: 500 }));
+    assert!(clock(activity.ends.unwrap() - before).starts_with("1 min 3"));
     assert!(activity.doing().to_string().starts_with("Reading 200/500 · 1 min"));
     activity.ends = Some(Instant::now());
     assert!(activity.doing().to_string().starts_with("Reading 200/500 · 3"));
