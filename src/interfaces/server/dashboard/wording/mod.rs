@@ -41,7 +41,9 @@ static CLAUSE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(.*?)(: |\. |[.:]?\n|[.:]?$)").expect("a fixed pattern"));
 
 pub fn for_page(text: &str) -> String {
-    let reword = |text: String, (terminal, page): &(Regex, String)| terminal.replace_all(&text, page).into_owned();
+    let reword = |text: String, (terminal, page): &(Regex, String)| {
+        if terminal.is_match(&text) { terminal.replace_all(&text, page).into_owned() } else { text }
+    };
     ADVICE.iter().fold(text.to_owned(), reword).trim_end().to_owned()
 }
 
