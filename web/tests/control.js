@@ -2,13 +2,8 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { existsSync, readFileSync } from "node:fs";
-import { after } from "node:test";
-import { launch, listen } from "./harness.js";
-import { inPage as inBrowser } from "./page.js";
-
-const browser = await launch();
-after(() => browser.close());
-const inPage = inBrowser.bind(null, browser);
+import { listen } from "./harness.js";
+import { browser, inPage } from "./page.js";
 
 const write = (path) => ["write_file", { path, content: "oats\n" }];
 

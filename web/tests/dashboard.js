@@ -1,14 +1,8 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { existsSync, readFileSync, rmSync, writeFileSync } from "node:fs";
-import { after } from "node:test";
-import { PAGES, launch, listen } from "./harness.js";
-import { assertAccessible, drop, inPage as inBrowser } from "./page.js";
-
-const browser = await launch();
-after(() => browser.close());
-
-const inPage = inBrowser.bind(null, browser);
+import { PAGES, listen } from "./harness.js";
+import { assertAccessible, drop, inPage } from "./page.js";
 
 inPage(
   "an approval shows its diff and outlasts a reload; undo and retry work",

@@ -2,13 +2,8 @@
 import assert from "node:assert/strict";
 import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { basename } from "node:path";
-import { after } from "node:test";
-import { launch, listen } from "./harness.js";
-import { inPage as inBrowser } from "./page.js";
-
-const browser = await launch();
-after(() => browser.close());
-const inPage = inBrowser.bind(null, browser);
+import { listen } from "./harness.js";
+import { inPage } from "./page.js";
 
 /** A models folder of its own, with the small model, and a copy of it that llama.cpp cannot load. */
 function ownModels(hestia) {

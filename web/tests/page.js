@@ -1,11 +1,14 @@
 // A test in a page of its own, and what such tests share.
 import assert from "node:assert/strict";
-import { test } from "node:test";
+import { after, test } from "node:test";
 import axe from "axe-core";
-import { Hestia } from "./harness.js";
+import { Hestia, launch } from "./harness.js";
+
+export const browser = await launch();
+after(() => browser.close());
 
 /** Runs a test in a page of its own, and fails it if a request leaves the server or the console has anything. */
-export function inPage(browser, name, { settings, model, noisy, setUp }, body) {
+export function inPage(name, { settings, model, noisy, setUp }, body) {
   test(name, async (context) => {
     const [hestia, page, strays] = [
       await new Hestia().prepare(settings),

@@ -2,13 +2,8 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { existsSync } from "node:fs";
-import { after } from "node:test";
-import { FIREFOX, launch } from "./harness.js";
-import { inPage as inBrowser } from "./page.js";
-
-const browser = await launch();
-after(() => browser.close());
-const inPage = inBrowser.bind(null, browser);
+import { FIREFOX } from "./harness.js";
+import { inPage } from "./page.js";
 
 const HOLDING = { settings: "model = '@lab'" };
 

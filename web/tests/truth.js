@@ -2,13 +2,7 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { existsSync } from "node:fs";
-import { after } from "node:test";
-import { launch } from "./harness.js";
-import { inPage as inBrowser } from "./page.js";
-
-const browser = await launch();
-after(() => browser.close());
-const inPage = inBrowser.bind(null, browser);
+import { inPage } from "./page.js";
 
 const WITH_JOBS = { settings: "model = '@lab'" };
 
