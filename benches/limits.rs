@@ -12,6 +12,7 @@ use llama_cpp_2::model::LlamaModel;
 use llama_cpp_2::model::params::LlamaModelParams;
 
 const WORDS: usize = 1 << 27;
+const STREAMS: usize = 4;
 const ROUNDS: usize = 20_000_000;
 /// Enough independent chains to keep every multiplier busy.
 const CHAINS: usize = 12;
@@ -24,6 +25,12 @@ fn seconds(threads: usize, work: impl Fn(usize) + Sync) -> f64 {
         began.elapsed().as_secs_f64()
     };
     (0..5).map(once).fold(f64::MAX, f64::min)
+}
+
+/// Memory is fastest when it is read in several places at once. A word of each line of the cache fetches the whole line.
+fn read(words: &[u64]) -> u64 {
+    let apart = words.len() / STREAMS - 8;
+    (0..apart).step_by(8).map(|at| (0..STREAMS).map(|stream| words[stream * apart + at]).sum::<u64>()).sum()
 }
 
 /// Gives how many multiply-adds it has done.
@@ -57,7 +64,7 @@ fn main() -> Result<()> {
     let model = LlamaModel::load_from_file(&backend, file, &LlamaModelParams::default())?;
     let weights = model.n_params() - model.n_vocab() as u64 * model.n_embd() as u64;
     let (words, part) = (vec![1_u64; WORDS], WORDS / threads);
-    let reading = seconds(threads, |thread| _ = black_box(words[thread * part..][..part].iter().sum::<u64>()));
+    let reading = seconds(threads, |thread| _ = black_box(read(&words[thread * part..][..part])));
     let multiply_adds = (threads * multiply()) as f64 / seconds(threads, |_| _ = multiply());
     let bytes = (8 * part * threads) as f64 / reading;
     println!("{}", serde_json::json!({ "bytes": bytes, "multiply_adds": multiply_adds, "weights": weights }));

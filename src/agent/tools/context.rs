@@ -152,7 +152,7 @@ impl ToolContext {
     }
 
     /// A workspace file that is to be changed.
-    pub(super) fn open(&self, name: &str) -> Result<TextFile> {
+    pub(in crate::agent) fn open(&self, name: &str) -> Result<TextFile> {
         ensure!(!name.starts_with(SAVED), "{name} can only be read");
         TextFile::open(self.locate(name)?, name)
     }

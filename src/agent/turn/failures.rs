@@ -14,6 +14,10 @@ pub fn is_looping(steps: &[Step]) -> bool {
     })
 }
 
+pub fn is_missed_edit(step: &Step) -> bool {
+    step.call.name == "edit_file" && step.outcome == Outcome::Error
+}
+
 /// The actions that failed and were not tried again on the same thing.
 pub fn failures<'a>(steps: &'a [Step], tools: &'a [Box<dyn Tool>]) -> impl Iterator<Item = &'a Step> {
     let acts = |step: &Step| !tools.iter().any(|tool| tool.spec().name == step.call.name && tool.read_only());

@@ -21,6 +21,7 @@ mod remote;
 mod replay;
 mod research;
 mod retry;
+mod rewriting;
 mod role;
 mod run;
 mod skill_steps;
@@ -199,7 +200,7 @@ impl Ending {
 
 /// The names that `agent.without` takes.
 pub fn helps() -> Vec<&'static str> {
-    briefing::names().chain(["examples"]).chain(checks::names()).collect()
+    briefing::names().chain(["examples", rewriting::NAME]).chain(checks::names()).collect()
 }
 
 impl Agent {

@@ -68,9 +68,13 @@ impl Agent {
                 (handed_back, owed) = (Vec::new(), None);
             }
             let request = self.request(Review { agent: self, session, ask, turn }, owed.take(), tokens_left);
-            let reply = self.next_reply(session, request, turn, channel)?;
+            let is_urged = request.offer.must_call || turn.steps.last().is_some_and(failures::is_missed_edit);
+            let mut reply = self.next_reply(session, request, turn, channel)?;
             tokens_left = tokens_left.saturating_sub(reply.usage.generated_tokens);
             turn.usage.push(reply.usage);
+            if let ([call], true) = (&mut reply.message.calls[..], is_urged) {
+                self.rewrite(session, call, ask, turn)?;
+            }
             // A call that was written before a correction is not made.
             if !reply.message.calls.is_empty() && self.steer(session, ask, turn, channel)? {
                 handed_back.clear();
@@ -88,7 +92,7 @@ impl Agent {
             if let Some(objection) = objection.take_if(may_retry) {
                 // A form takes a call for each field, so that check has a bound of its own.
                 handed_back.extend(Some(objection.check).filter(|check| *check != "unsubmitted"));
-                self.hand_back(session, reply.message, owed.insert(objection), sink)?;
+                self.hand_back(session, reply.message, owed.insert(objection), ask, sink)?;
                 continue;
             }
             match reply.finish {
@@ -174,14 +178,24 @@ impl Agent {
         }
     }
 
-    fn hand_back(&self, session: &mut Session, reply: Message, objection: &Objection, sink: Sink) -> Result<()> {
+    fn hand_back(
+        &self,
+        session: &mut Session,
+        reply: Message,
+        objection: &Objection,
+        ask: &Ask,
+        sink: Sink,
+    ) -> Result<()> {
         sink(Event::Notice(match objection.for_user.as_str() {
             "" => "The model is asked again.".into(),
             fault => format!("The model is asked again: {fault}"),
         }));
         // With its false claim in view, a model defends it.
         let kept = (objection.remedy == Remedy::Words).then_some(reply);
-        let told = (!objection.for_model.is_empty()).then(|| Message::own(&objection.for_model));
+        // The objection is in English, and the answer would follow it.
+        let language = if self.has_help("language") { super::briefing::in_its_language(self, ask)? } else { None };
+        let words = [&objection.for_model].into_iter().chain(&language).cloned().collect::<Vec<_>>().join(" ");
+        let told = (!objection.for_model.is_empty()).then(|| Message::own(words));
         kept.into_iter().chain(told).try_for_each(|message| self.store.append(session, message))
     }
 

@@ -32,6 +32,7 @@ const BUILT_IN: &[(&str, &str)] = built_in!(
     "language.j2",
     "corrects.j2",
     "suits.j2",
+    "composes.j2",
     "translate.j2",
     "needs.j2",
     "title.j2",

@@ -36,7 +36,7 @@ pub fn look_up(tokens: &[LlamaToken], doubt: Doubt) -> &[LlamaToken] {
     };
     match (1..tokens.len()).map(|end| (matched(end), end)).max() {
         Some((length, end)) if length >= SHORTEST_MATCH + doubt.0 => {
-            &tokens[end..tokens.len().min(end + (length - doubt.0).min(4 + length / 4))]
+            &tokens[end..tokens.len().min(end + (length - doubt.0 - 1).min(4 + length / 4))]
         }
         _ => &[],
     }

@@ -106,11 +106,15 @@ fn plan(briefing: &mut Briefing, _: Sink) -> Result<String> {
     if briefing.agent.cx.gate.is_planning() { briefing.phrase("planning", json!({})) } else { Ok(String::new()) }
 }
 
-/// The prompt around a request is in English, and a small model drifts into that unless it is told otherwise close by.
 fn language(briefing: &mut Briefing, _: Sink) -> Result<String> {
+    Ok(in_its_language(briefing.agent, briefing.ask)?.unwrap_or_default())
+}
+
+/// The prompt around a request is in English, and a small model drifts into that unless it is told otherwise close by.
+pub fn in_its_language(agent: &Agent, ask: &Ask) -> Result<Option<String>> {
     use whatlang::{Detector, Lang};
     const LIKELY: f64 = 0.3;
-    let text = crate::base::text::head(&briefing.ask.text, 2000);
+    let text = crate::base::text::head(&ask.text, 2000);
     let is_foreign = |found: &whatlang::Info| {
         let against_english = Detector::with_allowlist(vec![found.lang(), Lang::Eng]).detect(text);
         // A request that is mostly names is taken for Latin.
@@ -118,12 +122,9 @@ fn language(briefing: &mut Briefing, _: Sink) -> Result<String> {
             && found.confidence() > LIKELY
             && against_english.is_some_and(|own| own.is_reliable())
     };
-    match whatlang::detect(text).filter(is_foreign).filter(|_| briefing.agent.model.provider().is_none()) {
-        Some(found) => {
-            briefing.phrase("language", json!({ "name": found.is_reliable().then(|| found.lang().eng_name()) }))
-        }
-        None => Ok(String::new()),
-    }
+    let found = whatlang::detect(text).filter(is_foreign).filter(|_| agent.model.provider().is_none());
+    let values = found.map(|found| json!({ "name": found.is_reliable().then(|| found.lang().eng_name()) }));
+    values.map(|values| agent.prompts.phrase("language", values)).transpose()
 }
 
 /// The MCP tools that a local model may call, which a provider has in its request, and any prompt that is called for.

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::Review;
+use super::{Review, sources};
 use crate::agent::tools::tables;
 use crate::agent::turn::preamble::Local;
 use crate::agent::turn::{briefing, failures};
@@ -42,7 +42,7 @@ pub fn call_as_prose(review: Review, answer: &str, _: Sink) -> Result<Option<Val
             && regex::Regex::new(&is_call).is_ok_and(|call| call.is_match(answer))
             && turn.steps.iter().all(|step| step.call.name != *name)
             // The user or a file may speak of a function that has the same name.
-            && !super::sources::all(review).contains(&format!("{name}("))
+            && !sources::all(review).contains(&format!("{name}("))
             && !session.messages.iter().any(|own| own.is_request() && own.content.contains(name))
     };
     let name = agent.offered().map(|tool| tool.spec().name.as_str()).find(is_written);
@@ -203,8 +203,10 @@ pub fn in_its_head(review: Review, answer: &str, sink: Sink) -> Result<Option<Va
         return Ok(None);
     };
     let tool = if tables::is_table(file) { "sql" } else { "search_files" };
-    let is_counted =
-        review.agent.tool(tool).is_some() && needs(review, &["count"], sink)? && !is_excused(review, answer, sink)?;
+    let is_made_up = tool == "sql" && !sources::unsourced_figures(answer, &sources::all(review)).is_empty();
+    let is_counted = review.agent.tool(tool).is_some()
+        && (is_made_up || needs(review, &["count"], sink)?)
+        && !is_excused(review, answer, sink)?;
     Ok(is_counted.then(|| json!({ "tool": tool, "tools": [tool] })))
 }
 
@@ -228,7 +230,12 @@ pub fn unasked(review: Review, calls: &[ToolCall], sink: Sink) -> Result<bool> {
         let is_aimed = ["path", "from", "to", "when"].iter().any(|key| call.arguments[key].is_string());
         is_aimed && agent.tool(&call.name).is_some_and(|tool| !tool.read_only())
     };
+    // A new file under a name that the request gives loses nothing.
+    let is_new = |call: &ToolCall| {
+        let (path, missing) = (&call.arguments["path"], briefing::named(&agent.cx, &[], &ask.text).missing);
+        call.name == "write_file" && missing.iter().any(|name| path == name)
+    };
     let is_first = turn.changed.is_empty() && !turn.helps.contains(&"unasked") && ask.allowed.is_none();
     let is_open = is_open(review) && is_first && ask.following.is_none() && turn.followed.is_none();
-    Ok(is_open && calls.iter().any(changes) && share(review, &["words"], sink)? >= SURE)
+    Ok(is_open && calls.iter().any(|call| changes(call) && !is_new(call)) && share(review, &["words"], sink)? >= SURE)
 }

@@ -52,8 +52,8 @@ fn readings(figure: &str) -> impl Iterator<Item = (f64, i32)> {
     })
 }
 
-/// What `text` states and `sources` do not. A figure may have been rounded, and a single digit spelled out.
-pub fn unsourced(text: &str, sources: &str) -> Vec<String> {
+/// The figures that `text` has and `sources` do not. One may have been rounded, and a single digit spelled out.
+pub fn unsourced_figures(text: &str, sources: &str) -> Vec<String> {
     let spaced = regex::Regex::new(r"([0-9])[ \u{a0}\u{202f}']([0-9]{3})\b").expect("a fixed pattern");
     let joined = [text, sources].map(|own| spaced.replace_all(&spaced.replace_all(own, "$1$2"), "$1$2").into_owned());
     // In a table, a comma may as well stand between two figures.
@@ -71,23 +71,34 @@ pub fn unsourced(text: &str, sources: &str) -> Vec<String> {
         figure.len() < 2 || written.contains(figure) || readings(figure).any(is_near)
     };
     let is_item = |figure: &str| text.lines().any(|line| line.trim_start().starts_with(&format!("{figure}. ")));
-    let figures = tokens::figures(&joined[0]).filter(|figure| !is_known(figure) && !is_item(figure));
+    tokens::figures(&joined[0]).filter(|figure| !is_known(figure) && !is_item(figure)).map(String::from).collect()
+}
+
+/// What `text` states and `sources` do not.
+pub fn unsourced(text: &str, sources: &str) -> Vec<String> {
+    unsourced_with(tokens::quoted(text), text, sources)
+}
+
+fn unsourced_with(quotations: Vec<&str>, text: &str, sources: &str) -> Vec<String> {
     let letters =
         |own: &str| own.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect::<String>();
-    let (flat, quotations) = (letters(sources), tokens::quoted(text).into_iter());
+    let (flat, figures, quotations) = (letters(sources), unsourced_figures(text, sources), quotations.into_iter());
     let is_misquoted = |own: &&str| {
         own.len() >= QUOTATION_CHARS && !text.contains(&format!("`{own}`")) && !flat.contains(&letters(own))
     };
     let links = tokens::addresses(text).into_iter().filter(|link| !sources.contains(link.trim_end_matches('/')));
-    let mut all: Vec<_> =
-        links.chain(quotations.filter(is_misquoted)).chain(figures).map(|own| one_line(own, 60)).collect();
+    let mut all: Vec<_> = links
+        .chain(quotations.filter(is_misquoted))
+        .chain(figures.iter().map(String::as_str))
+        .map(|own| one_line(own, 60))
+        .collect();
     all.dedup();
     all.truncate(MAX_NAMED);
     all
 }
 
-fn objection(review: Review, text: &str, more: &str) -> Option<Value> {
-    let words = review.has_sources().then(|| unsourced(text, &(all(review) + more)))?;
+fn objection(review: Review, quotations: Vec<&str>, text: &str, more: &str) -> Option<Value> {
+    let words = review.has_sources().then(|| unsourced_with(quotations, text, &(all(review) + more)))?;
     let has_table = review
         .session
         .messages
@@ -97,16 +108,24 @@ fn objection(review: Review, text: &str, more: &str) -> Option<Value> {
     (!words.is_empty()).then(|| json!({ "words": words, "table": has_table && review.agent.tool("sql").is_some() }))
 }
 
-pub fn in_answer(review: Review, answer: &str, _: Sink) -> Result<Option<Value>> {
+pub fn in_answer(review: Review, answer: &str, sink: Sink) -> Result<Option<Value>> {
+    let Review { agent, ask, turn, .. } = review;
     // It may say what it has written or run.
-    let calls: String = review.turn.steps.iter().map(|step| format!("\n{}", step.call.arguments)).collect();
-    Ok(objection(review, answer, &calls))
+    let calls: String = turn.steps.iter().map(|step| format!("\n{}", step.call.arguments)).collect();
+    let Some(values) = objection(review, tokens::quoted(answer), answer, &calls) else { return Ok(None) };
+    // A draft or a translation is often set in quotation marks. Its figures and links still need a source.
+    let unquoted = objection(review, Vec::new(), answer, &calls);
+    let is_own = unquoted.as_ref() != Some(&values) && agent.model.provider().is_none() && {
+        let request = json!({ "request": one_line(&ask.text, 300) });
+        agent.side_query(&ask.cancel).judge("composes.j2", request, ["new", "facts"], sink)? > 0.5
+    };
+    Ok(if is_own { unquoted } else { Some(values) })
 }
 
 pub fn in_file(review: Review, Step { call, outcome, .. }: &Step) -> Option<Value> {
     let is_report = REPORTS.iter().any(|end| call.arguments["path"].as_str().is_some_and(|path| path.ends_with(end)));
     let text = ["content", "text", "new"].iter().find_map(|key| call.arguments[key].as_str())?;
-    objection(review, Some(text).filter(|_| is_report && *outcome == Outcome::Ok)?, "")
+    objection(review, tokens::quoted(text), Some(text).filter(|_| is_report && *outcome == Outcome::Ok)?, "")
 }
 
 /// The answer has something that only the prompt's examples do.

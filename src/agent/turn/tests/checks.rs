@@ -74,7 +74,7 @@ fn a_figure_that_no_source_has_is_handed_back_in_an_answer_and_remarked_on_in_a_
     let mut rig = Rig::new(&[("a.csv", "n\n12\n30\n")]);
     let sums = calls(&[("sql", json!({ "query": "SELECT SUM(n) FROM a" }))]);
     assert_eq!(rig.turn("add up a.csv", [says("It is 43."), sums, says("It is 42.")]).answer, "It is 42.");
-    assert_has(&rig.last_read(1), "No source has 43. Work it out with sql.");
+    assert!(rig.forced() == [false, true, false] && rig.seen(1).offer.among == ["sql"]);
     let write = calls(&[("write_file", json!({ "path": "r.md", "content": "The mean is 25." }))]);
     let turn = rig.turn("report on a.csv", [write, says("The top is 77."), says("The top is 77.")]);
     assert_has(&rig.last_read(1), "No source has 25");
@@ -125,12 +125,12 @@ fn a_count_that_was_made_in_the_head_is_dropped_for_one_by_a_tool() {
 
 #[test]
 fn a_call_on_an_example_s_file_is_made_only_if_the_user_has_such_a_file() {
-    for files in [&[][..], &[("sample.txt", "figs\n")]] {
+    for files in [&[][..], &[("ombrel.txt", "figs\n")]] {
         let mut rig = Rig::new(files);
-        let add = || calls(&[("add_line", json!({ "path": "sample.txt", "text": "oats" }))]);
+        let add = || calls(&[("add_line", json!({ "path": "ombrel.txt", "text": "oats" }))]);
         let turn = rig.turn("go", [add(), add()]);
         assert_eq!(turn.steps[0].outcome == Outcome::Ok, !files.is_empty());
-        assert_eq!(rig.folder.path("sample.txt").exists(), !files.is_empty());
+        assert_eq!(rig.folder.path("ombrel.txt").exists(), !files.is_empty());
     }
 }
 
@@ -203,4 +203,52 @@ fn a_picture_that_is_only_described_is_asked_for_again() {
     let turn = rig.turn("chart it", [says("The chart is ready."), draws, says("It is in a.svg.")]);
     assert!(rig.last_read(1).contains("(plot)") && rig.folder.path("a.svg").exists());
     assert_eq!(turn.answer, "It is in a.svg.");
+}
+
+#[test]
+fn an_edit_that_had_to_be_urged_is_taken_from_the_file_as_the_model_writes_it_out() {
+    let edit = |old: &str| calls(&[("edit_file", json!({ "path": "a.txt", "old": old, "new": "oats" }))]);
+    let (whole, part) = (|| says("```text\noats\nplums\noats\n```"), says("```\noats\n```"));
+    for (request, replies, after) in [
+        ("mend a.txt", vec![says("I would."), edit("plums"), whole()], "oats\r\nplums\r\noats\r\n"),
+        ("mend a.txt", vec![edit("pears"), edit("pears"), whole()], "oats\r\nplums\r\noats\r\n"),
+        ("mend a.txt", vec![says("I would."), edit("plums"), part], "figs\r\noats\r\nfigs\r\n"),
+        ("mend a.txt", vec![edit("plums"), whole()], "figs\r\noats\r\nfigs\r\n"),
+        ("mend what you have not seen", vec![says("I would."), edit("plums"), whole()], "figs\r\noats\r\nfigs\r\n"),
+    ] {
+        let mut rig = Rig::new(&[("a.txt", "figs\r\nplums\r\nfigs\r\n")]);
+        rig.judges(NEEDS, "change");
+        rig.turn(request, replies);
+        assert_eq!(std::fs::read_to_string(rig.folder.path("a.txt")).unwrap(), after);
+        assert!(rig.session.messages.iter().all(|own| !own.content.contains("as it is to be")));
+    }
+}
+
+#[test]
+fn a_draft_in_quotation_marks_is_no_misquotation_but_its_figures_need_a_source() {
+    for (wants, draft, is_doubted) in [
+        ("new", "“I will gladly give the seminar on that day.”", false),
+        ("new", "“I will gladly give the seminar on the 19 of May.”", true),
+        ("facts", "“I will gladly give the seminar on that day.”", true),
+    ] {
+        let mut rig = Rig::new(&[("a.txt", "Could you give a talk?\n")]);
+        rig.judges("What does each request", wants);
+        assert_eq!(rig.turn("see a.txt", [says(draft), says(draft)]).answer.contains("Check this"), is_doubted);
+    }
+}
+
+#[test]
+fn a_new_file_that_the_request_names_is_written_at_once() {
+    let mut rig = Rig::new(&[]);
+    rig.judges(NEEDS, "words");
+    rig.turn("a poem, to a.txt", [writes("a.txt")]);
+    assert!(rig.folder.path("a.txt").exists());
+}
+
+#[test]
+fn an_objection_repeats_the_language_of_the_request() {
+    let mut rig = Rig::new(&[]);
+    rig.judges(NEEDS, "change");
+    rig.turn("请把今天的实验记录保存下来", [says("好的。"), writes("a.txt")]);
+    assert_has(&rig.last_read(1), "does not do it. Reply in Chinese");
 }

@@ -5,8 +5,8 @@
 
 mod attention;
 mod blocks;
+mod few_tokens;
 mod levels;
-mod one_token;
 mod product;
 #[cfg(test)]
 mod tests;
@@ -105,6 +105,15 @@ impl Team {
 fn fetch(place: *const c_void) {
     // SAFETY: any address may be asked for.
     unsafe { _mm_prefetch::<_MM_HINT_T1>(place.cast()) }
+}
+
+/// A loop of up to eight steps, written out, which the compiler finds too long to do itself.
+#[inline(always)]
+fn unrolled(count: usize, mut step: impl FnMut(usize)) {
+    macro_rules! each {
+        ($($at:literal)*) => { $(if $at < count { step($at) })* };
+    }
+    each!(0 1 2 3 4 5 6 7);
 }
 
 struct Kernel {

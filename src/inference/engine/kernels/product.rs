@@ -8,8 +8,9 @@ use std::array::from_fn;
 use llama_cpp_sys_2 as sys;
 
 use super::blocks::{Activations, BLOCK, Format, Q2, Q3, Q4, Q5, Q6, Scales};
+use super::few_tokens::{self, Matrix, Token};
 use super::levels::Level;
-use super::{Kernel, Kind, Team, fetch, one_token};
+use super::{Kernel, Kind, Team, fetch, unrolled};
 
 /// A panel is this many vectors of rows.
 const VECTORS: usize = 2;
@@ -98,13 +99,14 @@ unsafe fn multiply<L: Level, F: Format>(team: &Team, out: &sys::ggml_tensor) {
         team.share(spans.len() * chunks, |part| {
             let (columns, chunk) = (spans[part / chunks], part % chunks);
             let (totals, own) = (&mut totals[..columns.len()], chunk * size..rows.min((chunk + 1) * size));
-            if let ([only], true) = (columns, one_token::covers::<F>()) {
-                for row in own {
-                    let token = (0..blocks).map(|block| &*activations.add(block * inputs + only.input));
-                    let total = one_token::times::<F>(weights.data.byte_add(only.matrix + row * stride).cast(), token);
-                    out.data.byte_add(only.result).cast::<f32>().add(row).write(total);
-                }
-                return;
+            if few_tokens::covers::<L, F>(columns.len()) {
+                let matrix = Matrix { first: weights.data.byte_add(columns[0].matrix).cast(), stride, blocks };
+                let token = |column: &Column| Token {
+                    activations: activations.add(column.input),
+                    step: inputs,
+                    results: out.data.byte_add(column.result).cast(),
+                };
+                return few_tokens::multiply::<F>(&matrix, own, &columns.iter().map(token).collect::<Vec<_>>());
             }
             for wanted in own.step_by(panel) {
                 // A last panel that would be short starts early.
@@ -250,14 +252,19 @@ fn add<L: Level, F: Format, const COUNT: usize>(
     let mut sums = [[L::int(0); VECTORS]; COUNT];
     for first in (0..BLOCK / 4).step_by(steps) {
         let mut dots = [[L::int(0); VECTORS]; COUNT];
-        for at in first..first + steps {
-            for token in 0..COUNT {
-                let bytes = word::<L, _>(&tokens[token].bytes, at);
-                for vector in 0..VECTORS {
-                    dots[token][vector] = L::dot(dots[token][vector], weights[vector].runs.as_flattened()[at], bytes);
+        unrolled(
+            steps,
+            #[inline(always)]
+            |step| {
+                let runs: [_; VECTORS] = from_fn(|vector| weights[vector].runs.as_flattened()[first + step]);
+                for token in 0..COUNT {
+                    let bytes = word::<L, _>(&tokens[token].bytes, first + step);
+                    for vector in 0..VECTORS {
+                        dots[token][vector] = L::dot(dots[token][vector], runs[vector], bytes);
+                    }
                 }
-            }
-        }
+            },
+        );
         for token in 0..COUNT {
             for vector in 0..VECTORS {
                 let scaled = L::scaled(dots[token][vector], weights[vector].scales.factors[4 * first / F::GROUP]);

@@ -115,6 +115,21 @@ fn a_token_gets_the_same_numbers_alone_as_in_a_batch() {
 }
 
 #[test]
+fn each_of_a_few_tokens_gets_the_same_numbers_as_in_a_larger_batch() {
+    let mut graph = graph(0);
+    for (kind, choose) in QUANTS.into_iter().flat_map(|kind| LEVELS.map(|choose| (kind, choose))) {
+        let out = graph.product(kind, 768, 45, 9);
+        let (together, mut few) = (own(out, choose).unwrap().0, unsafe { *out });
+        let mut source = unsafe { *few.src[1] };
+        for tokens in 2..6 {
+            (source.ne[1], few.ne[1]) = (tokens, tokens);
+            few.src[1] = &raw mut source;
+            assert_eq!(own(&raw mut few, choose).unwrap().0, together[..45 * tokens as usize], "{kind}, {tokens}");
+        }
+    }
+}
+
+#[test]
 fn what_no_kernel_covers_is_left_to_ggml() {
     let mut graph = graph(0);
     let capped = graph.attention(sys::GGML_TYPE_F16, [64; 2], [2, 2], 1, 64);

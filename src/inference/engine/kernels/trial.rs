@@ -162,11 +162,12 @@ pub fn own(out: Tensor, choose: Choose) -> Option<(Vec<f32>, Duration)> {
 /// The kernels whose answers are not ggml's. It takes a few milliseconds.
 pub fn wrong(choose: Choose) -> Vec<Kind> {
     let mut graph = Graph::new(1);
-    let products = QUANTS.map(|kind| (Kind::Product(kind), graph.product(kind, 256, 33, 5)));
+    // One token and several are worked out by different code.
+    let products = QUANTS.map(|kind| [1, 5].map(|tokens| (Kind::Product(kind), graph.product(kind, 256, 33, tokens))));
     let caches = [sys::GGML_TYPE_F16, sys::GGML_TYPE_Q8_0];
     let attentions = caches.map(|kind| (Kind::Attention, graph.attention(kind, [64; 2], [4, 2], 3, 96)));
     let is_right = |kind: Kind, out| graph.error(out, choose).is_some_and(|error| error < kind.tolerance());
-    let all = products.into_iter().chain(attentions);
+    let all = products.into_iter().flatten().chain(attentions);
     let mut wrong: Vec<_> = all.filter_map(|(kind, out)| (!is_right(kind, out)).then_some(kind)).collect();
     wrong.dedup();
     wrong

@@ -51,10 +51,10 @@ fn copied_text_is_drafted_and_is_the_same_text() {
 fn drafts_back_off_as_they_miss_and_come_back_as_they_hold() {
     let tokens = [1, 2, 3, 4, 5, 6, 7, 9, 1, 2, 3].map(LlamaToken);
     let mut doubt = Doubt::default();
-    assert_eq!(look_up(&tokens, doubt), &tokens[3..6]);
+    assert_eq!(look_up(&tokens, doubt), &tokens[3..5]);
     assert_eq!(look_up(&tokens[..9], doubt), []);
     doubt.learn(3, 0);
-    assert_eq!(look_up(&tokens, doubt), &tokens[3..5]);
+    assert_eq!(look_up(&tokens, doubt), &tokens[3..4]);
     doubt.learn(2, 0);
     assert_eq!(look_up(&tokens, doubt), []);
     doubt.learn(4, 4);

@@ -1,0 +1,99 @@
+//! Working out an edit from the whole file as it is to be.
+//!
+//! A model that had to be urged to an edit seldom gets its old and new text right. It does far better at writing a short
+//! file out anew, which drafts make quick. What differs then becomes the call's arguments, and passes the gate as any other.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::{Agent, Ask, Turn, last_request};
+use crate::base::protocol::{Finish, Message, Model, Offer, PromptTooLong, Request, ToolCall};
+use crate::base::store::Session;
+
+pub const NAME: &str = "rewriting";
+/// In a longer file, a model leaves parts out.
+const MOST_TOKENS: usize = 600;
+const FENCE: &str = "```";
+const ONE_BLOCK: &str = r"```[a-z]*\n(?:[^`]|`[^`]|``[^`])*```";
+
+impl Agent {
+    /// Gives an `edit_file` of a short file that the local model has seen the change that it makes in writing that file out.
+    pub(super) fn rewrite(&self, session: &Session, call: &mut ToolCall, ask: &Ask, turn: &mut Turn) -> Result<()> {
+        let is_open = call.name == "edit_file" && self.has_help(NAME) && self.model.provider().is_none();
+        let path = call.arguments["path"].as_str().filter(|_| is_open);
+        let Some((path, before)) = path.and_then(|path| Some((path, self.short_file(session, path)?))) else {
+            return Ok(());
+        };
+        let asked = last_request(&session.messages).map_or(&ask.text, |at| &session.messages[at].content);
+        let values = json!({ "name": path, "text": before.trim_end(), "request": crate::base::text::head(asked, 600) });
+        let request = Request {
+            offer: Offer { no_calls: true, form: Some(ONE_BLOCK.into()), copies: true, ..Offer::default() },
+            max_tokens: self.model.count(&before) + MOST_TOKENS,
+            temperature: Some(0.0),
+            cancel: ask.cancel.clone(),
+            ..Request::default()
+        };
+        let mut request = self.history().conversation(session, request)?;
+        request.messages.push(Message::own(self.prompts.phrase(NAME, values)?));
+        let reply = match self.model.reply(request, &mut drop) {
+            Err(error) if error.is::<PromptTooLong>() => return Ok(()),
+            reply => reply?,
+        };
+        turn.usage.push(reply.usage);
+        let block = reply.message.content.trim().strip_prefix(FENCE).and_then(|rest| rest.split_once('\n'));
+        let after = block.and_then(|(_, rest)| rest.strip_suffix(FENCE)).filter(|_| reply.finish == Finish::Complete);
+        if let Some(arguments) = after.and_then(|after| edit(path, &before, after)) {
+            call.arguments = arguments;
+            turn.helps.push(NAME);
+        }
+        Ok(())
+    }
+
+    fn short_file(&self, session: &Session, path: &str) -> Option<String> {
+        let (workspace, seen) = (&self.cx.workspace, self.executor().origin(session).seen);
+        let place = workspace.resolve(path).ok().filter(|_| !self.cx.is_guarded(path))?;
+        seen.iter().find(|name| workspace.resolve(name).is_ok_and(|own| own == place))?;
+        let text = self.cx.open(path).ok()?.text;
+        let is_short = text.len() < 8 * MOST_TOKENS && self.model.count(&text) <= MOST_TOKENS;
+        (is_short && !text.contains(FENCE) && !text.contains('\r')).then_some(text)
+    }
+}
+
+/// The arguments that make `after` of `before`, in as few whole lines as are found only once.
+/// There are none where most of the file would be lost, since the model may have given only the part that it changed.
+fn edit(path: &str, before: &str, after: &str) -> Option<Value> {
+    let [old, new] = [before, after].map(|text| text.trim_end().split('\n').collect::<Vec<_>>());
+    if old == new || before.trim().is_empty() || 2 * after.trim_end().len() < before.trim_end().len() {
+        return None;
+    }
+    let start = old.iter().zip(&new).take_while(|(a, b)| a == b).count();
+    let end = old[start..].iter().rev().zip(new[start..].iter().rev()).take_while(|(a, b)| a == b).count();
+    let part = |lines: &[&str], more: usize| {
+        lines[start.saturating_sub(more)..lines.len() - end.saturating_sub(more)].join("\n")
+    };
+    let is_once = |text: &str| !text.trim().is_empty() && before.find(text) == before.rfind(text);
+    let mut widening = (0..=old.len()).map(|more| (part(&old, more), part(&new, more)));
+    let (old, new) = widening.find(|(old, new)| is_once(old) && !new.is_empty())?;
+    Some(json!({ "path": path, "old": old, "new": new }))
+}
+
+#[test]
+fn the_edit_makes_the_one_text_of_the_other_however_alike_their_lines_are() {
+    let (mut random, mut made) = (fastrand::Rng::with_seed(1), 0);
+    for _ in 0..2000 {
+        let [before, after] = [(); 2].map(|()| {
+            let lines = (0..random.usize(..7)).map(|_| ["a\n", "b\n", "ab\n", "\n"][random.usize(..4)]);
+            lines.collect::<String>() + "a\n"
+        });
+        match edit("f", &before, &after) {
+            Some(edit) => {
+                let [old, new] = ["old", "new"].map(|key| edit[key].as_str().unwrap());
+                assert_eq!(before.replace(old, new), after);
+                made += 1;
+            }
+            None => assert!(before == after || 2 * after.trim_end().len() < before.trim_end().len()),
+        }
+    }
+    assert!(made > 1000);
+    assert_eq!(edit("f", "a\nb\nc\n", "a\nx\nc"), Some(json!({ "path": "f", "old": "b", "new": "x" })));
+}
