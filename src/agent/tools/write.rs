@@ -74,7 +74,9 @@ impl Arguments for AddLine {
             (None, Some(line)) => find(line)?,
             (None, None) => lines.iter().rposition(|line| !line.trim().is_empty()).map_or(0, |last| last + 1),
         };
-        for (at, line) in (at..).zip(self.text.trim_end().lines()) {
+        // The text begins a line in any case.
+        let text = self.text.strip_prefix('\n').unwrap_or(&self.text);
+        for (at, line) in (at..).zip(text.trim_end().lines()) {
             let neighbour = lines.get(if self.before.is_some() { at } else { at.saturating_sub(1) });
             lines.insert(at, as_item(line, neighbour.map_or("", String::as_str), self.before.is_none()));
         }

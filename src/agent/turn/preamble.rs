@@ -19,6 +19,8 @@ pub struct Local {
     pub shown: Vec<String>,
     pub described: Vec<String>,
     pub acting: Vec<String>,
+    #[serde(default)]
+    pub changes: std::collections::BTreeMap<String, Vec<String>>,
     pub invented: Vec<String>,
     #[serde(default)]
     pub packages: Vec<String>,

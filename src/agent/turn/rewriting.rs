@@ -7,19 +7,20 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::{Agent, Ask, Turn, last_request};
-use crate::base::protocol::{Finish, Message, Model, Offer, PromptTooLong, Request, ToolCall};
+use crate::base::protocol::{Finish, Message, Model, Offer, Outcome, PromptTooLong, Request, Role, ToolCall};
 use crate::base::store::Session;
 
 pub const NAME: &str = "rewriting";
 /// In a longer file, a model leaves parts out.
 const MOST_TOKENS: usize = 600;
+const EDIT: &str = "edit_file";
 const FENCE: &str = "```";
 const ONE_BLOCK: &str = r"```[a-z]*\n(?:[^`]|`[^`]|``[^`])*```";
 
 impl Agent {
     /// Gives an `edit_file` of a short file that the local model has seen the change that it makes in writing that file out.
     pub(super) fn rewrite(&self, session: &Session, call: &mut ToolCall, ask: &Ask, turn: &mut Turn) -> Result<()> {
-        let is_open = call.name == "edit_file" && self.has_help(NAME) && self.model.provider().is_none();
+        let is_open = call.name == EDIT && self.has_help(NAME) && self.model.provider().is_none();
         let path = call.arguments["path"].as_str().filter(|_| is_open);
         let Some((path, before)) = path.and_then(|path| Some((path, self.short_file(session, path)?))) else {
             return Ok(());
@@ -34,6 +35,13 @@ impl Agent {
             ..Request::default()
         };
         let mut request = self.history().conversation(session, request)?;
+        // With the demand for a call in view, it would write that call as the file.
+        let is_urging = |own: &mut Message| match own.role {
+            Role::User => !own.is_request(),
+            Role::Tool => own.name == EDIT && own.outcome == Some(Outcome::Error),
+            _ => own.calls.len() == 1 && own.calls[0].name == EDIT,
+        };
+        while request.messages.pop_if(is_urging).is_some() {}
         request.messages.push(Message::own(self.prompts.phrase(NAME, values)?));
         let reply = match self.model.reply(request, &mut drop) {
             Err(error) if error.is::<PromptTooLong>() => return Ok(()),
@@ -42,7 +50,8 @@ impl Agent {
         turn.usage.push(reply.usage);
         let block = reply.message.content.trim().strip_prefix(FENCE).and_then(|rest| rest.split_once('\n'));
         let after = block.and_then(|(_, rest)| rest.strip_suffix(FENCE)).filter(|_| reply.finish == Finish::Complete);
-        if let Some(arguments) = after.and_then(|after| edit(path, &before, after)) {
+        let is_text = |after: &&str| !after.contains(EDIT) || before.contains(EDIT);
+        if let Some(arguments) = after.filter(is_text).and_then(|after| edit(path, &before, after)) {
             call.arguments = arguments;
             turn.helps.push(NAME);
         }

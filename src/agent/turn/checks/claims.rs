@@ -13,9 +13,9 @@ use crate::inference::side_query::SideQuery;
 use crate::knowledge::extract::Format;
 
 /// The model's share from which it is believed.
-const BELIEVED: f32 = 0.6;
+pub(super) const BELIEVED: f32 = 0.6;
 /// The same, where that goes against a call which it has chosen to make.
-const SURE: f32 = 0.9;
+pub(super) const SURE: f32 = 0.9;
 /// How much of the request and of the answer it reads.
 const READ_CHARS: usize = 300;
 /// The options of `prompts/needs.j2`.
@@ -25,10 +25,9 @@ const REPORTS: [&str; 4] = ["missing", "fault", "promise", "result"];
 /// How often a model is urged on through a form.
 const MOST_FIELDS: usize = 8;
 const OPEN: &str = "browser_open";
-const RUNNING: [&str; 2] = ["terminal", "python"];
 
 /// Whether the answer is the local model's, and nobody has refused it a call.
-fn is_open(Review { agent, turn, .. }: Review) -> bool {
+pub(super) fn is_open(Review { agent, turn, .. }: Review) -> bool {
     let is_refused = |step: &Step| matches!(step.outcome, Outcome::Blocked | Outcome::Held);
     agent.model.provider().is_none() && !agent.tools.is_empty() && !turn.steps.iter().any(is_refused)
 }
@@ -50,7 +49,7 @@ pub fn call_as_prose(review: Review, answer: &str, _: Sink) -> Result<Option<Val
 }
 
 /// The start and the end of a text, which is where it says what it wants or what has come of it.
-fn gist(text: &str) -> String {
+pub(super) fn gist(text: &str) -> String {
     let half = if text.is_ascii() { READ_CHARS / 2 } else { READ_CHARS };
     let ends =
         if text.len() > 2 * half { format!("{} … {}", head(text, half), tail(text, half)) } else { text.into() };
@@ -69,7 +68,7 @@ pub fn gives_up(asker: SideQuery, answer: &str) -> bool {
 }
 
 /// Whether the answer says that what the job needs is not there.
-fn is_excused(review: Review, answer: &str, sink: Sink) -> Result<bool> {
+pub(super) fn is_excused(review: Review, answer: &str, sink: Sink) -> Result<bool> {
     Ok(reports(review.asker(), answer, &["missing"], sink)? > 1.0 - BELIEVED)
 }
 
@@ -83,12 +82,12 @@ fn share(Review { agent, ask, turn, .. }: Review, wanted: &[&str], sink: Sink) -
     Ok(shares.map(|(_, share)| share).sum())
 }
 
-fn needs(review: Review, wanted: &[&str], sink: Sink) -> Result<bool> {
+pub(super) fn needs(review: Review, wanted: &[&str], sink: Sink) -> Result<bool> {
     Ok(share(review, wanted, sink)? >= BELIEVED)
 }
 
 /// Those of some tools that the agent has.
-fn offered(Review { agent, .. }: Review, mut names: Vec<String>) -> Vec<String> {
+pub(super) fn offered(Review { agent, .. }: Review, mut names: Vec<String>) -> Vec<String> {
     names.retain(|name| agent.tool(name).is_some());
     names
 }
@@ -110,56 +109,16 @@ pub fn false_success(review: Review, answer: &str, sink: Sink) -> Result<Option<
         return Ok(None);
     }
     let mut tools: Vec<_> = shown.iter().chain((!is_unseen).then_some(name)).collect();
+    if review.turn.steps.split_last().is_some_and(|(last, earlier)| super::is_repeat(earlier, last)) {
+        // The tool that it is stuck on may be the wrong one. An edit is mended by being written out.
+        tools.retain(|own| *own != name || name == "edit_file");
+    }
     // No file puts a page right.
     if name.starts_with("browser_") {
         tools =
             review.agent.offered().map(|tool| &tool.spec().name).filter(|own| own.starts_with("browser_")).collect();
     }
     Ok(Some(json!({ "call": last.call.summary(), "cause": failures::cause(last), "tools": tools })))
-}
-
-/// A change or a run was asked for, and the answer only talks of it.
-pub fn undone(review: Review, answer: &str, sink: Sink) -> Result<Option<Value>> {
-    let Review { agent, ask, turn, .. } = review;
-    if !is_open(review) || agent.offered().all(|tool| tool.read_only()) {
-        return Ok(None);
-    }
-    let acts = |step: &&Step| agent.tool(&step.call.name).is_none_or(|tool| !tool.read_only());
-    let runs = |step: &Step| RUNNING.contains(&&*step.call.name);
-    let last = turn.steps.iter().rfind(acts);
-    let has_changed = turn.steps.iter().filter(acts).any(|step| !runs(step) && step.outcome == Outcome::Ok)
-        || !turn.changed.is_empty();
-    // The first is advised, since a small model's own program often draws the wrong thing.
-    let drawing = offered(review, vec!["plot".into(), RUNNING[1].into()]);
-    if !has_changed && !drawing.is_empty() && needs(review, &["picture"], sink)? {
-        let owed = json!({ "is_picture": true, "is_run": false, "named": drawing[..1], "tools": drawing });
-        return Ok((!is_excused(review, answer, sink)?).then_some(owed));
-    }
-    // A file that the request names may still not be there.
-    let listing = agent.cx.workspace.list(agent.cx.workspace.root()).files;
-    let missing = briefing::named(&agent.cx, &listing, &ask.text).missing;
-    let is_owed = missing.iter().any(|name| turn.changed.iter().all(|(own, _)| !own.ends_with(name)));
-    let has_crashed = !has_changed && last.is_some_and(|last| runs(last) && last.outcome == Outcome::Error);
-    let wanted: &[_] = match last {
-        _ if is_owed => &["change", "both", "run", "count"],
-        Some(last) if has_changed && runs(last) => return Ok(None),
-        _ if has_changed => &["both"],
-        _ if has_crashed => &["change", "both"],
-        Some(last) if runs(last) => &["change"],
-        _ => &["change", "both", "run"],
-    };
-    if !needs(review, wanted, sink)? || is_excused(review, answer, sink)? {
-        return Ok(None);
-    }
-    let is_run = !is_owed && (has_changed || needs(review, &["run"], sink)?);
-    let Local { acting, .. } = Local::of(agent)?;
-    let mut named = offered(review, if is_run { vec![RUNNING[0].into()] } else { acting });
-    named.extend(agent.occasional(ask).map(|tool| tool.spec().name.clone()));
-    named.retain(|name| !has_crashed || name != RUNNING[0]);
-    let reading = (!is_run && !review.has_sources()).then(|| "read_file".to_owned());
-    let remote = turn.remote.iter().map(|tool| crate::base::protocol::Tool::spec(tool.as_ref()).name.clone());
-    let tools: Vec<_> = named.iter().cloned().chain(reading).chain(remote).collect();
-    Ok((!named.is_empty()).then(|| json!({ "is_picture": false, "is_run": is_run, "named": named, "tools": tools })))
 }
 
 /// Something was to be sent on a web page, and nothing there has been clicked.
@@ -196,7 +155,7 @@ fn file_in_hand<'a>(Review { session, turn, .. }: Review<'a>) -> Option<&'a str>
     session.messages.iter().flat_map(|own| &own.files).map(String::as_str).chain(read).last()
 }
 
-/// Rows or lines were to be counted, added up or ranked, and the model has done that in its head.
+/// Rows or lines were to be counted, added up or ranked, and the model has done that in its head, or only shown a query.
 pub fn in_its_head(review: Review, answer: &str, sink: Sink) -> Result<Option<Value>> {
     let is_exact = |step: &Step| step.call.name != "read_file" && step.call.name != "list_files";
     let Some(file) = file_in_hand(review).filter(|_| is_open(review) && !review.turn.steps.iter().any(is_exact)) else {
@@ -204,8 +163,9 @@ pub fn in_its_head(review: Review, answer: &str, sink: Sink) -> Result<Option<Va
     };
     let tool = if tables::is_table(file) { "sql" } else { "search_files" };
     let is_made_up = tool == "sql" && !sources::unsourced_figures(answer, &sources::all(review)).is_empty();
+    let has_query = tool == "sql" && answer.split_once("SELECT ").is_some_and(|(_, rest)| rest.contains("FROM "));
     let is_counted = review.agent.tool(tool).is_some()
-        && (is_made_up || needs(review, &["count"], sink)?)
+        && (is_made_up || needs(review, &["count"], sink)? || has_query && !sources::composes(review, sink)?)
         && !is_excused(review, answer, sink)?;
     Ok(is_counted.then(|| json!({ "tool": tool, "tools": [tool] })))
 }

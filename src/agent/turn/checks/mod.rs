@@ -3,6 +3,7 @@
 mod claims;
 pub mod sources;
 mod steps;
+mod undone;
 
 use anyhow::Result;
 use serde::Deserialize;
@@ -70,7 +71,7 @@ const OF_ANSWERS: [(&str, AnswerCheck, Remedy); 11] = [
     ("still_broken", steps::still_broken, Remedy::Call),
     ("unsubmitted", claims::unsubmitted, Remedy::Call),
     ("false_success", claims::false_success, Remedy::Call),
-    ("undone", claims::undone, Remedy::Call),
+    ("undone", undone::undone, Remedy::Call),
     ("unopened", claims::unopened, Remedy::Call),
     ("in_its_head", claims::in_its_head, Remedy::Call),
     ("promised", claims::promised, Remedy::Call),
@@ -80,7 +81,11 @@ const OF_ANSWERS: [(&str, AnswerCheck, Remedy); 11] = [
 ];
 
 pub fn names() -> impl Iterator<Item = &'static str> {
-    OF_CALLS.iter().map(|check| check.0).chain(OF_ANSWERS.iter().map(|check| check.0)).chain(["unasked", "rambling"])
+    OF_CALLS.iter().map(|check| check.0).chain(OF_ANSWERS.iter().map(|check| check.0)).chain([
+        "unasked",
+        "rambling",
+        "change_kinds",
+    ])
 }
 
 /// What the user is told of a fault that has stayed.

@@ -108,23 +108,30 @@ fn objection(review: Review, quotations: Vec<&str>, text: &str, more: &str) -> O
     (!words.is_empty()).then(|| json!({ "words": words, "table": has_table && review.agent.tool("sql").is_some() }))
 }
 
+/// Whether the local model judges that it was asked for a text of its own.
+pub fn composes(review: Review, sink: Sink) -> Result<bool> {
+    let request = json!({ "request": one_line(&review.ask.text, 300) });
+    Ok(review.asker().judge("composes.j2", request, ["new", "facts"], sink)? > 0.5)
+}
+
 pub fn in_answer(review: Review, answer: &str, sink: Sink) -> Result<Option<Value>> {
-    let Review { agent, ask, turn, .. } = review;
+    let Review { agent, turn, .. } = review;
     // It may say what it has written or run.
     let calls: String = turn.steps.iter().map(|step| format!("\n{}", step.call.arguments)).collect();
     let Some(values) = objection(review, tokens::quoted(answer), answer, &calls) else { return Ok(None) };
     // A draft or a translation is often set in quotation marks. Its figures and links still need a source.
     let unquoted = objection(review, Vec::new(), answer, &calls);
-    let is_own = unquoted.as_ref() != Some(&values) && agent.model.provider().is_none() && {
-        let request = json!({ "request": one_line(&ask.text, 300) });
-        agent.side_query(&ask.cancel).judge("composes.j2", request, ["new", "facts"], sink)? > 0.5
-    };
+    let is_own = unquoted.as_ref() != Some(&values) && agent.model.provider().is_none() && composes(review, sink)?;
     Ok(if is_own { unquoted } else { Some(values) })
 }
 
 pub fn in_file(review: Review, Step { call, outcome, .. }: &Step) -> Option<Value> {
     let is_report = REPORTS.iter().any(|end| call.arguments["path"].as_str().is_some_and(|path| path.ends_with(end)));
     let text = ["content", "text", "new"].iter().find_map(|key| call.arguments[key].as_str())?;
+    // There a comma stands between two figures.
+    let is_table =
+        call.arguments["path"].as_str().is_some_and(|path| path.ends_with(".csv")) && !text.contains([';', '"']);
+    let text = &if is_table { text.replace(',', ", ") } else { text.to_owned() };
     objection(review, tokens::quoted(text), Some(text).filter(|_| is_report && *outcome == Outcome::Ok)?, "")
 }
 

@@ -213,6 +213,11 @@ fn an_edit_that_had_to_be_urged_is_taken_from_the_file_as_the_model_writes_it_ou
         ("mend a.txt", vec![says("I would."), edit("plums"), whole()], "oats\r\nplums\r\noats\r\n"),
         ("mend a.txt", vec![edit("pears"), edit("pears"), whole()], "oats\r\nplums\r\noats\r\n"),
         ("mend a.txt", vec![says("I would."), edit("plums"), part], "figs\r\noats\r\nfigs\r\n"),
+        (
+            "mend a.txt",
+            vec![says("I would."), edit("plums"), says("```\nedit_file(figs, plums)\n```")],
+            "figs\r\noats\r\nfigs\r\n",
+        ),
         ("mend a.txt", vec![edit("plums"), whole()], "figs\r\noats\r\nfigs\r\n"),
         ("mend what you have not seen", vec![says("I would."), edit("plums"), whole()], "figs\r\noats\r\nfigs\r\n"),
     ] {
@@ -251,4 +256,59 @@ fn an_objection_repeats_the_language_of_the_request() {
     rig.judges(NEEDS, "change");
     rig.turn("请把今天的实验记录保存下来", [says("好的。"), writes("a.txt")]);
     assert_has(&rig.last_read(1), "does not do it. Reply in Chinese");
+}
+
+#[test]
+fn a_forced_change_goes_to_the_tools_for_the_kind_that_the_model_sees_in_it() {
+    for (kind, has, lacks) in [("edit", "edit_file", "move_file"), ("trash", "delete_file", "write_file")] {
+        let mut rig = Rig::new(&[("a.txt", "x\n")]);
+        rig.judges(NEEDS, "change");
+        rig.judges(CHANGES, kind);
+        rig.turn("see to a.txt", []);
+        let among = rig.seen(1).offer.among.clone();
+        assert!(among.contains(&has.into()) && !among.contains(&lacks.into()), "{kind}: {among:?}");
+    }
+}
+
+#[test]
+fn a_second_file_is_asked_for_only_if_it_was_to_be_changed_too() {
+    for (second, fate, is_asked) in
+        [("figs\n", "changed", true), ("figs\n", "read", false), ("rye\n", "changed", false)]
+    {
+        let mut rig = Rig::new(&[("a.txt", "figs\n"), ("b.txt", second)]);
+        rig.judges("Each request names several", fate);
+        rig.turn(
+            "see to a.txt and b.txt",
+            [calls(&[("edit_file", json!({ "path": "a.txt", "old": "figs", "new": "oats" }))])],
+        );
+        assert_eq!(rig.session.messages.iter().any(|own| own.content.contains("b.txt is still as it was")), is_asked);
+    }
+}
+
+#[test]
+fn a_file_that_is_said_to_be_saved_has_to_be_there_whatever_the_request_seemed_to_need() {
+    for (claims, is_forced) in [("saved", true), ("explained", false)] {
+        let mut rig = Rig::new(&[]);
+        rig.judges(NEEDS, "words");
+        rig.judges("What does each reply of an assistant do", claims);
+        rig.turn("in French, as b.txt", [says("It is in b.txt."), writes("b.txt")]);
+        assert_eq!(rig.folder.path("b.txt").exists(), is_forced);
+    }
+}
+
+#[test]
+fn a_query_that_is_only_shown_is_run_unless_it_was_what_was_asked_for() {
+    for (wants, is_forced) in [("facts", true), ("new", false)] {
+        let mut rig = Rig::new(&[("a.csv", "n\n1\n")]);
+        rig.judges("What does each request", wants);
+        rig.turn("see a.csv", [says("SELECT SUM(n) FROM a;")]);
+        assert_eq!(rig.forced().contains(&true), is_forced);
+    }
+}
+
+#[test]
+fn neighbouring_cells_of_a_written_table_are_not_taken_for_one_figure() {
+    let mut rig = Rig::new(&[("a.csv", "n,m\n12,30\n")]);
+    rig.turn("turn a.csv round", [calls(&[("write_file", json!({ "path": "b.csv", "content": "m,n,k\n30,12,77" }))])]);
+    assert_has(&rig.last_read(1), "No source has 77.");
 }

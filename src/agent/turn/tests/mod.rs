@@ -27,7 +27,8 @@ use crate::testing::{Folder, assert_has};
 const TELLS: &str = "Each message was written";
 const REPLACES: &str = "A person says two things";
 const NEEDS: &str = "Each request was made";
-const ADMITS: &str = "What does each reply";
+const CHANGES: &str = "What is to be done";
+const ADMITS: &str = "What does each reply of an assistant report";
 const CORRECTS: &str = "An assistant has carried out";
 const SUITS: &str = "Each skill does one job";
 
@@ -97,7 +98,9 @@ impl Model for Scripted {
         let verdicts = script.verdicts.iter().copied().chain(script.told.as_ref().map(|_| (TELLS, "fact")));
         let verdict =
             verdicts.filter(|(start, _)| question.examples.trim_start().starts_with(start)).map(|own| own.1).next();
-        if verdict.is_none() && question.examples.trim_start().starts_with(NEEDS) {
+        if verdict.is_none() && question.examples.trim_start().starts_with(NEEDS)
+            || verdict.is_none() && question.examples.trim_start().starts_with(CHANGES)
+        {
             return Ok(vec![0.1; question.options.len()]);
         }
         let picked = verdict.unwrap_or(question.options.last().unwrap().trim());
