@@ -18,7 +18,6 @@ const NEAR: f64 = 0.3;
 pub struct EditFile {
     path: String,
     /// Whole lines, copied from the file
-    #[schemars(length(min = 1))]
     old: String,
     /// Those lines as they are to be
     new: String,
@@ -76,6 +75,7 @@ impl Arguments for EditFile {
     const NAME: &str = "edit_file";
 
     fn plan(self, cx: &Arc<ToolContext>) -> Result<Action> {
+        ensure!(!self.old.is_empty(), "old is empty; add_line adds to a file, and write_file makes a new one");
         let (file, path) = (cx.open(&self.path)?, &self.path);
         let [old, new] = [&self.old, &self.new].map(|text| text.replace("\r\n", "\n"));
         ensure!(old != new, "the new text is the same as the old, so nothing changed");

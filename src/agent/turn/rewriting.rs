@@ -6,7 +6,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use super::{Agent, Ask, Turn, last_request};
+use super::{Agent, Ask, Turn, briefing, last_request};
 use crate::base::protocol::{Finish, Message, Model, Offer, Outcome, PromptTooLong, Request, Role, ToolCall};
 use crate::base::store::Session;
 
@@ -18,42 +18,48 @@ const FENCE: &str = "```";
 const ONE_BLOCK: &str = r"```[a-z]*\n(?:[^`]|`[^`]|``[^`])*```";
 
 impl Agent {
-    /// Gives an `edit_file` of a short file that the local model has seen the change that it makes in writing that file out.
+    /// Makes a change to a short file that the local model has seen into the edit that comes of its writing that file out.
     pub(super) fn rewrite(&self, session: &Session, call: &mut ToolCall, ask: &Ask, turn: &mut Turn) -> Result<()> {
-        let is_open = call.name == EDIT && self.has_help(NAME) && self.model.provider().is_none();
+        let is_open = [EDIT, "write_file"].contains(&&*call.name)
+            && self.has_help(NAME)
+            && self.model.provider().is_none()
+            && self.tool(EDIT).is_some()
+            // What is asked for would be written over the file that it is to be made from.
+            && briefing::unmade(&self.cx, &ask.text).is_empty();
         let path = call.arguments["path"].as_str().filter(|_| is_open);
         let Some((path, before)) = path.and_then(|path| Some((path, self.short_file(session, path)?))) else {
             return Ok(());
         };
         let asked = last_request(&session.messages).map_or(&ask.text, |at| &session.messages[at].content);
         let values = json!({ "name": path, "text": before.trim_end(), "request": crate::base::text::head(asked, 600) });
-        let request = Request {
+        let alone = Request {
             offer: Offer { no_calls: true, form: Some(ONE_BLOCK.into()), copies: true, ..Offer::default() },
             max_tokens: self.model.count(&before) + MOST_TOKENS,
             temperature: Some(0.0),
             cancel: ask.cancel.clone(),
             ..Request::default()
         };
-        let mut request = self.history().conversation(session, request)?;
-        // With the demand for a call in view, it would write that call as the file.
-        let is_urging = |own: &mut Message| match own.role {
-            Role::User => !own.is_request(),
-            Role::Tool => own.name == EDIT && own.outcome == Some(Outcome::Error),
-            _ => own.calls.len() == 1 && own.calls[0].name == EDIT,
-        };
-        while request.messages.pop_if(is_urging).is_some() {}
-        request.messages.push(Message::own(self.prompts.phrase(NAME, values)?));
-        let reply = match self.model.reply(request, &mut drop) {
-            Err(error) if error.is::<PromptTooLong>() => return Ok(()),
-            reply => reply?,
-        };
-        turn.usage.push(reply.usage);
-        let block = reply.message.content.trim().strip_prefix(FENCE).and_then(|rest| rest.split_once('\n'));
-        let after = block.and_then(|(_, rest)| rest.strip_suffix(FENCE)).filter(|_| reply.finish == Finish::Complete);
-        let is_text = |after: &&str| !after.contains(EDIT) || before.contains(EDIT);
-        if let Some(arguments) = after.filter(is_text).and_then(|after| edit(path, &before, after)) {
-            call.arguments = arguments;
-            turn.helps.push(NAME);
+        let mut live = self.history().conversation(session, alone.clone())?;
+        while live.messages.pop_if(|own| is_urging(own)).is_some() {}
+        // Among its tools and calls, a model may write a call as the file, or change nothing.
+        for mut request in [live, Request { side_query: true, ..alone }] {
+            request.messages.push(Message::own(self.prompts.phrase(NAME, values.clone())?));
+            let reply = match self.model.reply(request, &mut drop) {
+                Err(error) if error.is::<PromptTooLong>() => continue,
+                reply => reply?,
+            };
+            turn.usage.push(reply.usage);
+            let is_call = |after: &str| {
+                let mut names = self.offered().map(|tool| format!("\"{}\"", tool.spec().name)).chain([EDIT.into()]);
+                names.any(|name| after.contains(&name) && !before.contains(&name))
+            };
+            let after =
+                block(&reply.message.content).filter(|after| reply.finish == Finish::Complete && !is_call(after));
+            if let Some(arguments) = after.and_then(|after| edit(path, &before, after)) {
+                (call.name, call.arguments) = (EDIT.into(), arguments);
+                turn.helps.push(NAME);
+                break;
+            }
         }
         Ok(())
     }
@@ -66,6 +72,19 @@ impl Agent {
         let is_short = text.len() < 8 * MOST_TOKENS && self.model.count(&text) <= MOST_TOKENS;
         (is_short && !text.contains(FENCE) && !text.contains('\r')).then_some(text)
     }
+}
+
+/// Whether a message at the conversation's end only demands a call, or is of an edit that has missed.
+fn is_urging(message: &Message) -> bool {
+    match message.role {
+        Role::User => !message.is_request(),
+        Role::Tool => message.name == EDIT && message.outcome == Some(Outcome::Error),
+        _ => message.calls.len() == 1 && message.calls[0].name == EDIT,
+    }
+}
+
+fn block(reply: &str) -> Option<&str> {
+    reply.trim().strip_prefix(FENCE)?.split_once('\n')?.1.strip_suffix(FENCE)
 }
 
 /// The arguments that make `after` of `before`, in as few whole lines as are found only once.

@@ -54,7 +54,7 @@ impl Agent {
             })
         };
         let silence = || Message::new(Role::Assistant, "");
-        let (mut handed_back, mut owed) = (Vec::new(), None);
+        let (mut handed_back, mut owed, mut spare) = (Vec::new(), None, true);
         for step in 0..=self.settings.budget.max_steps {
             if let Some(values) = self.executor().hold(session, ask, turn)? {
                 return stopped(silence(), Stop::Held, "stopped_held", values);
@@ -110,9 +110,13 @@ impl Agent {
                 }
                 _ => {}
             }
-            let calls = reply.message.calls.clone();
+            let (calls, changed) = (reply.message.calls.clone(), turn.changed.len());
             self.store.append(session, reply.message)?;
             self.executor().run_calls(session, &calls, None, ask, turn, channel)?;
+            // Running a program, mending it and running it again may each have to be asked for.
+            if turn.changed.len() > changed && !handed_back.is_empty() && std::mem::take(&mut spare) {
+                handed_back.pop();
+            }
             super::remote::refresh(self, session, ask, turn, &mut |event| channel.show(event))?;
             if failures::is_looping(&turn.steps) {
                 return stopped(silence(), Stop::Budget, "stopped_looping", json!({}));
@@ -193,7 +197,8 @@ impl Agent {
         // With its false claim in view, a model defends it.
         let kept = (objection.remedy == Remedy::Words).then_some(reply);
         // The objection is in English, and the answer would follow it.
-        let language = if self.has_help("language") { super::briefing::in_its_language(self, ask)? } else { None };
+        let language =
+            if self.has_help("language") { super::briefing::in_its_language(self, ask, false)? } else { None };
         let words = [&objection.for_model].into_iter().chain(&language).cloned().collect::<Vec<_>>().join(" ");
         let told = (!objection.for_model.is_empty()).then(|| Message::own(words));
         kept.into_iter().chain(told).try_for_each(|message| self.store.append(session, message))

@@ -68,6 +68,11 @@ pub fn named(cx: &ToolContext, listing: &[String], text: &str) -> Named {
     }
 }
 
+/// The files that a text names, and that are not there.
+pub fn unmade(cx: &ToolContext, text: &str) -> Vec<String> {
+    named(cx, &cx.workspace.list(cx.workspace.root()).files, text).missing
+}
+
 fn distinct(names: impl Iterator<Item = String>) -> Vec<String> {
     let mut seen = std::collections::HashSet::new();
     names.filter(|name| seen.insert(name.clone())).take(MAX_NAMED).collect()

@@ -16,7 +16,7 @@ use crate::agent::compression::first_and_latest;
 use crate::base::protocol::{Event, Message, Model, Role, Sink};
 use crate::base::store::{PinKind, Session};
 
-pub use files::{Named, named};
+pub use files::{Named, named, unmade};
 pub use library::passages;
 pub use skills::instructions;
 
@@ -74,8 +74,9 @@ pub fn brief(agent: &Agent, session: &Session, ask: &Ask, turn: &mut Turn, sink:
             Event::Attached(names) => attached.extend(names),
             event => sink(event),
         };
+        let recalled = briefing.message.recalled.len();
         let text = Some(provide(&mut briefing, sink)?).filter(|text| !text.is_empty());
-        briefing.turn.helps.extend((text.is_some() || !briefing.message.recalled.is_empty()).then_some(*name));
+        briefing.turn.helps.extend((text.is_some() || briefing.message.recalled.len() > recalled).then_some(*name));
         texts.extend(text);
     }
     (!attached.is_empty()).then(|| sink(Event::Attached(attached)));
@@ -107,11 +108,11 @@ fn plan(briefing: &mut Briefing, _: Sink) -> Result<String> {
 }
 
 fn language(briefing: &mut Briefing, _: Sink) -> Result<String> {
-    Ok(in_its_language(briefing.agent, briefing.ask)?.unwrap_or_default())
+    Ok(in_its_language(briefing.agent, briefing.ask, true)?.unwrap_or_default())
 }
 
 /// The prompt around a request is in English, and a small model drifts into that unless it is told otherwise close by.
-pub fn in_its_language(agent: &Agent, ask: &Ask) -> Result<Option<String>> {
+pub fn in_its_language(agent: &Agent, ask: &Ask, only_if_clear: bool) -> Result<Option<String>> {
     use whatlang::{Detector, Lang};
     const LIKELY: f64 = 0.3;
     let text = crate::base::text::head(&ask.text, 2000);
@@ -119,8 +120,8 @@ pub fn in_its_language(agent: &Agent, ask: &Ask) -> Result<Option<String>> {
         let against_english = Detector::with_allowlist(vec![found.lang(), Lang::Eng]).detect(text);
         // A request that is mostly names is taken for Latin.
         ![Lang::Eng, Lang::Lat].contains(&found.lang())
-            && found.confidence() > LIKELY
-            && against_english.is_some_and(|own| own.is_reliable())
+            && (!only_if_clear || found.confidence() > LIKELY)
+            && against_english.is_some_and(|own| own.is_reliable() || !only_if_clear && own.confidence() > LIKELY)
     };
     let found = whatlang::detect(text).filter(is_foreign).filter(|_| agent.model.provider().is_none());
     let values = found.map(|found| json!({ "name": found.is_reliable().then(|| found.lang().eng_name()) }));

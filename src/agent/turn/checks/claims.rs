@@ -113,6 +113,15 @@ pub fn false_success(review: Review, answer: &str, sink: Sink) -> Result<Option<
         // The tool that it is stuck on may be the wrong one. An edit is mended by being written out.
         tools.retain(|own| *own != name || name == "edit_file");
     }
+    if failures::is_missed_edit(last) && !briefing::unmade(&review.agent.cx, &review.ask.text).is_empty() {
+        tools.retain(|own| *own != name);
+    }
+    if is_unseen
+        && is_miswritten
+        && let Some((_, suited)) = super::undone::kind(review, sink)?
+    {
+        tools.retain(|own| suited.contains(own));
+    }
     // No file puts a page right.
     if name.starts_with("browser_") {
         tools =
@@ -192,8 +201,8 @@ pub fn unasked(review: Review, calls: &[ToolCall], sink: Sink) -> Result<bool> {
     };
     // A new file under a name that the request gives loses nothing.
     let is_new = |call: &ToolCall| {
-        let (path, missing) = (&call.arguments["path"], briefing::named(&agent.cx, &[], &ask.text).missing);
-        call.name == "write_file" && missing.iter().any(|name| path == name)
+        call.name == "write_file"
+            && briefing::unmade(&agent.cx, &ask.text).iter().any(|name| call.arguments["path"] == *name)
     };
     let is_first = turn.changed.is_empty() && !turn.helps.contains(&"unasked") && ask.allowed.is_none();
     let is_open = is_open(review) && is_first && ask.following.is_none() && turn.followed.is_none();

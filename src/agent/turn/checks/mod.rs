@@ -83,6 +83,7 @@ const OF_ANSWERS: [(&str, AnswerCheck, Remedy); 11] = [
 pub fn names() -> impl Iterator<Item = &'static str> {
     OF_CALLS.iter().map(|check| check.0).chain(OF_ANSWERS.iter().map(|check| check.0)).chain([
         "unasked",
+        "overwrites",
         "rambling",
         "change_kinds",
     ])
@@ -120,7 +121,11 @@ impl<'a> Review<'a> {
         let (Message { content, calls, .. }, is_on) = (&reply.message, |name| self.agent.has_help(name));
         if !calls.is_empty() {
             let is_unasked = is_on("unasked") && self.heard(claims::unasked(self, calls, sink), sink);
-            return is_unasked.then(|| self.objection("unasked", Remedy::Again, json!({}))).transpose();
+            if is_unasked {
+                return self.objection("unasked", Remedy::Again, json!({})).map(Some);
+            }
+            let lost = is_on("overwrites").then(|| self.heard(undone::overwrites(self, calls, sink), sink)).flatten();
+            return lost.map(|values| self.objection("overwrites", Remedy::Call, values)).transpose();
         }
         let rambles = reply.finish == Finish::Repeating;
         // A plan, or a report on a command that has ended, is meant to be words.

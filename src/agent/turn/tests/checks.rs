@@ -312,3 +312,53 @@ fn neighbouring_cells_of_a_written_table_are_not_taken_for_one_figure() {
     rig.turn("turn a.csv round", [calls(&[("write_file", json!({ "path": "b.csv", "content": "m,n,k\n30,12,77" }))])]);
     assert_has(&rig.last_read(1), "No source has 77.");
 }
+
+#[test]
+fn a_file_is_written_out_once_more_on_its_own_if_the_first_try_was_a_call() {
+    let mut rig = Rig::new(&[("a.txt", "figs\nplums\n")]);
+    rig.judges(NEEDS, "change");
+    let replies =
+        [says("I would."), writes("a.txt"), says("```\n{\"name\": \"write_file\"}\n```"), says("```\nfigs\noats\n```")];
+    rig.turn("mend a.txt", replies);
+    assert_eq!(std::fs::read_to_string(rig.folder.path("a.txt")).unwrap(), "figs\noats\n");
+    assert!(rig.seen(3).side_query && rig.seen(3).messages.len() == 1);
+}
+
+#[test]
+fn what_is_wanted_in_a_new_file_is_not_written_over_its_source() {
+    let mut rig = Rig::new(&[("a.txt", "figs\n")]);
+    let misses = || calls(&[("edit_file", json!({ "path": "a.txt", "old": "", "new": "Fruit." }))]);
+    rig.turn("sum a.txt up in b.txt", [misses(), says("Done."), misses(), says("```\nFruit.\n```")]);
+    assert_has(&rig.last_read(1), "write_file makes a new one");
+    assert!(rig.seen(2).offer.must_call && !rig.seen(2).offer.among.contains(&"edit_file".into()));
+    assert_eq!(std::fs::read_to_string(rig.folder.path("a.txt")).unwrap(), "figs\n");
+}
+
+#[test]
+fn an_edit_that_takes_out_what_was_to_be_added_to_is_not_made() {
+    for (kind, after) in [("add", "figs\noats\n"), ("edit", "oats\noats\n")] {
+        let mut rig = Rig::new(&[("a.txt", "figs\n")]);
+        rig.judges(CHANGES, kind);
+        let replaces = calls(&[("edit_file", json!({ "path": "a.txt", "old": "figs", "new": "oats" }))]);
+        rig.turn("oats, in a.txt", [replaces, calls(&[("add_line", json!({ "path": "a.txt", "text": "\noats" }))])]);
+        assert_eq!(std::fs::read_to_string(rig.folder.path("a.txt")).unwrap(), after);
+    }
+}
+
+#[test]
+fn a_program_that_has_failed_is_repaired_and_run_again_only_if_that_was_asked_for() {
+    for (wants, forced) in
+        [("repair", vec![false, true, false, true, false, true, false]), ("report", vec![false, true, false])]
+    {
+        let mut rig = Rig::new(&[]);
+        rig.judges(NEEDS, "run");
+        rig.judges(ADMITS, "fault");
+        rig.judges("A program has ended", wants);
+        let runs = |command: &str| calls(&[("terminal", json!({ "command": command }))]);
+        rig.turn(
+            "run it",
+            [says("I would."), runs("false"), says("It has a bug."), writes("b.py"), says("Mended."), runs("true")],
+        );
+        assert_eq!(rig.forced(), forced);
+    }
+}
