@@ -74,6 +74,7 @@ impl Agent {
             turn.usage.push(reply.usage);
             if let ([call], true) = (&mut reply.message.calls[..], is_urged) {
                 self.rewrite(session, call, ask, turn)?;
+                Review { agent: self, session, ask, turn }.settle_waiting(call, &mut |event| channel.show(event));
             }
             // A call that was written before a correction is not made.
             if !reply.message.calls.is_empty() && self.steer(session, ask, turn, channel)? {

@@ -36,6 +36,7 @@ const BUILT_IN: &[(&str, &str)] = built_in!(
     "changes.j2",
     "fates.j2",
     "saved.j2",
+    "lasts.j2",
     "mends.j2",
     "translate.j2",
     "needs.j2",

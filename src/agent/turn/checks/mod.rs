@@ -84,6 +84,7 @@ pub fn names() -> impl Iterator<Item = &'static str> {
     OF_CALLS.iter().map(|check| check.0).chain(OF_ANSWERS.iter().map(|check| check.0)).chain([
         "unasked",
         "overwrites",
+        "waiting",
         "rambling",
         "change_kinds",
     ])
@@ -105,6 +106,13 @@ impl<'a> Review<'a> {
         let arguments: String = calls.iter().map(|call| format!("{} ", call.arguments)).collect();
         let values = is_checked.then(|| sources::borrowed(self, &arguments, &mut drop)).transpose()?.flatten();
         values.map(|values| self.agent.prompts.phrase("borrowed", values)).transpose()
+    }
+
+    /// Has a call that was forced wait for its command, unless the model judges that to be a long one.
+    pub fn settle_waiting(self, call: &mut ToolCall, sink: Sink) {
+        if self.agent.has_help("waiting") && self.heard(undone::is_needlessly_left(self, call, sink), sink) {
+            call.arguments["background"] = false.into();
+        }
     }
 
     /// Each check that objects, and what the model is told beside the result of a call that is not yet among the turn's.

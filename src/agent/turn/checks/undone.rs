@@ -66,6 +66,8 @@ pub fn undone(review: Review, answer: &str, sink: Sink) -> Result<Option<Value>>
     let mut named = match () {
         () if is_run => offered(review, vec![RUNNING[0].into()]),
         () if has_crashed => offered(review, vec!["edit_file".into(), "write_file".into()]),
+        // A request of several steps is of no one kind.
+        () if has_changed || missing.len() > 1 => offered(review, Local::of(agent)?.acting),
         () => acting(review, sink)?,
     };
     if !missing.is_empty() {
@@ -82,7 +84,8 @@ pub fn undone(review: Review, answer: &str, sink: Sink) -> Result<Option<Value>>
     let reading = (!is_run && !review.has_sources()).then(|| "read_file".to_owned());
     let remote = turn.remote.iter().map(|tool| tool.spec().name.clone());
     let tools: Vec<_> = named.iter().cloned().chain(reading).chain(remote).collect();
-    Ok((!named.is_empty()).then(|| json!({ "is_run": is_run, "named": named, "tools": tools })))
+    Ok((!named.is_empty())
+        .then(|| json!({ "is_run": is_run, "unmade": has_changed.then_some(missing), "named": named, "tools": tools })))
 }
 
 fn wants_repair(review: Review, sink: Sink) -> Result<bool> {
@@ -137,6 +140,15 @@ pub fn overwrites(review: Review, calls: &[ToolCall], sink: Sink) -> Result<Opti
         is_first && is_open(review) && !gone.is_empty() && kind(review, sink)?.is_some_and(|(own, _)| own == "add");
     Ok(is_wrong
         .then(|| json!({ "words": gone, "tools": offered(review, vec!["add_line".into(), "edit_file".into()]) })))
+}
+
+/// A command that had to be urged is to be left running, which needs approval, where the model judges it to be quick.
+pub fn is_needlessly_left(review: Review, call: &ToolCall, sink: Sink) -> Result<bool> {
+    let (is_left, request) = (call.name == RUNNING[0] && call.arguments["background"] == true, gist(&review.ask.text));
+    Ok(is_left
+        && is_open(review)
+        && review.asker().judge("lasts.j2", json!({ "request": request }), ["foreground", "background"], sink)?
+            >= CLEAR)
 }
 
 /// The words that a call takes out of a file, if it is an edit.

@@ -362,3 +362,23 @@ fn a_program_that_has_failed_is_repaired_and_run_again_only_if_that_was_asked_fo
         assert_eq!(rig.forced(), forced);
     }
 }
+
+#[test]
+fn a_command_that_had_to_be_urged_is_left_running_only_if_it_is_a_long_one() {
+    for (length, is_left) in [("foreground", false), ("background", true)] {
+        let mut rig = Rig::new(&[]);
+        rig.judges(NEEDS, "run");
+        rig.judges("Where is each request", length);
+        let runs = calls(&[("terminal", json!({ "command": "true", "background": true }))]);
+        assert_eq!(rig.turn("run it", [says("I would."), runs]).steps[0].call.arguments["background"], is_left);
+    }
+}
+
+#[test]
+fn a_later_step_is_not_held_to_the_kind_of_the_first() {
+    let mut rig = Rig::new(&[("a.txt", "x\n")]);
+    rig.judges(NEEDS, "change");
+    rig.judges(CHANGES, "create");
+    rig.turn("write b.txt, and call a.txt c.txt", [writes("b.txt")]);
+    assert!(rig.last_read(2).contains("still no c.txt") && rig.seen(2).offer.among.contains(&"move_file".into()));
+}
