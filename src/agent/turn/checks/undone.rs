@@ -71,7 +71,8 @@ pub fn undone(review: Review, answer: &str, sink: Sink) -> Result<Option<Value>>
         () => acting(review, sink)?,
     };
     if !missing.is_empty() {
-        // An edit makes no file.
+        // An edit makes no file, and a schedule that is named to the model gets used.
+        named.retain(|name| !has_changed || name != "schedule");
         named.retain(|name| !["edit_file", "add_line", "write_file"].contains(&name.as_str()));
         let at = named.iter().take_while(|name| *name == RUNNING[0]).count();
         named.splice(at..at, offered(review, vec!["write_file".into()]));
