@@ -160,8 +160,7 @@ impl Agent {
     /// What the next reply is held to, given any objection to the last.
     fn request(&self, review: Review, owed: Option<Objection>, max_tokens: usize) -> Request {
         let Review { ask, turn, .. } = review;
-        let is_stuck = turn.steps.split_last().is_some_and(|(last, earlier)| checks::is_repeat(earlier, last))
-            || owed.as_ref().is_some_and(|own| own.check == "rambling");
+        let is_stuck = checks::ends_on_repeat(&turn.steps) || owed.as_ref().is_some_and(|own| own.check == "rambling");
         let (remedy, among) = owed.map_or((Remedy::Words, Vec::new()), |own| (own.remedy, own.tools));
         Request {
             offer: Offer {
@@ -200,7 +199,8 @@ impl Agent {
         // The objection is in English, and the answer would follow it.
         let language =
             if self.has_help("language") { super::briefing::in_its_language(self, ask, false)? } else { None };
-        let words = [&objection.for_model].into_iter().chain(&language).cloned().collect::<Vec<_>>().join(" ");
+        let words =
+            language.map_or(objection.for_model.clone(), |reminder| format!("{} {reminder}", objection.for_model));
         let told = (!objection.for_model.is_empty()).then(|| Message::own(words));
         kept.into_iter().chain(told).try_for_each(|message| self.store.append(session, message))
     }

@@ -109,7 +109,7 @@ pub fn false_success(review: Review, answer: &str, sink: Sink) -> Result<Option<
         return Ok(None);
     }
     let mut tools: Vec<_> = shown.iter().chain((!is_unseen).then_some(name)).collect();
-    if review.turn.steps.split_last().is_some_and(|(last, earlier)| super::is_repeat(earlier, last)) {
+    if super::ends_on_repeat(&review.turn.steps) {
         // The tool that it is stuck on may be the wrong one. An edit is mended by being written out.
         tools.retain(|own| *own != name || name == "edit_file");
     }

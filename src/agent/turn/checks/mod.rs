@@ -16,7 +16,7 @@ use crate::base::store::Session;
 use crate::inference::side_query::SideQuery;
 
 pub use claims::gives_up;
-pub use steps::{Changes, is_repeat};
+pub use steps::{Changes, ends_on_repeat};
 
 /// How often in a turn an answer is handed back.
 pub const HANDED_BACK: usize = 2;

@@ -56,10 +56,14 @@ fn fault(cx: &ToolContext, name: &str) -> Option<String> {
 }
 
 /// Whether a call has been made before in this turn, with the same result.
-pub fn is_repeat(earlier: &[Step], step: &Step) -> bool {
+fn is_repeat(earlier: &[Step], step: &Step) -> bool {
     earlier.iter().any(|own| {
         (&own.call.name, &own.call.arguments, &own.result) == (&step.call.name, &step.call.arguments, &step.result)
     })
+}
+
+pub fn ends_on_repeat(steps: &[Step]) -> bool {
+    steps.split_last().is_some_and(|(last, earlier)| is_repeat(earlier, last))
 }
 
 pub fn repeated(review: Review, step: &Step) -> Option<Value> {
