@@ -11,6 +11,8 @@ fn cached_share(reply: &Value) -> f64 {
 fn a_file_is_read_for_an_answer_and_later_processes_start_from_the_cache() {
     let home = Home::new();
     home.write("work/config.toml", "port = 8143\n");
+    // With the clock in its prompt, the model would answer otherwise from one minute to the next.
+    home.write("home/config.toml", "[agent]\nwithout = [\"date\"]\n");
     let first = home.ask(&["what port does config.toml use?"]);
     assert!(!first.stderr.contains("llama_") && !first.stderr.contains("ggml"), "{first:?}");
     let first = first.done();
@@ -23,6 +25,7 @@ fn a_file_is_read_for_an_answer_and_later_processes_start_from_the_cache() {
     let resumed = home.ask(&["--offline", "--session", first["session"].as_str().unwrap(), "thanks"]).done();
     assert!(cached_share(&second) >= 0.9 && cached_share(&resumed) >= 0.9, "{second} {resumed}");
     assert!(resumed["usage"]["cached_tokens"].as_u64() > first["usage"]["prompt_tokens"].as_u64());
+    assert_eq!(home.read("work/config.toml"), "port = 8143\n");
 }
 
 #[test]

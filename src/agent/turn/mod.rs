@@ -165,8 +165,7 @@ pub struct Turn {
     /// The servers' tools that it may call.
     remote: Vec<Arc<Remote>>,
     recording: Recording,
-    /// The local model's shares for what the request takes, once a check has asked.
-    needs: std::cell::OnceCell<Vec<f32>>,
+    judged: checks::Judged,
     /// That a skill is to be saved, and whether that has been seen to.
     wish: Option<(SaveSkill, bool)>,
     /// Whether the request finds fault with the turn before.

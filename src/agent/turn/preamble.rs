@@ -21,6 +21,8 @@ pub struct Local {
     pub acting: Vec<String>,
     #[serde(default)]
     pub changes: std::collections::BTreeMap<String, Vec<String>>,
+    #[serde(default)]
+    pub harmless: Vec<String>,
     pub invented: Vec<String>,
     #[serde(default)]
     pub packages: Vec<String>,
@@ -107,8 +109,10 @@ impl Preamble {
         let count =
             |lists: &[&Vec<String>]| names.iter().filter(|name| lists.iter().any(|list| list.contains(name))).count();
         let (listed, known) = (if agent.model.guided() { 0 } else { count(&[&shown]) }, count(&[&shown, &described]));
-        let lines = |tools: &[ToolSpec], in_full| tools.iter().map(|tool| signature(tool, in_full)).collect::<Vec<_>>();
-        let (described, mut others) = (lines(&tools[listed..known], true), lines(&tools[known..], false));
+        let described: Vec<_> = tools[listed..known].iter().map(|tool| signature(tool, true)).collect();
+        // The grammar gives the arguments' names, but the guided dialect leaves those out.
+        let brief = |tool: &ToolSpec| if agent.model.guided() { signature(tool, false) } else { tool.name.clone() };
+        let mut others: Vec<_> = tools[known..].iter().map(brief).collect();
         // An open page tells of these.
         others.retain(|line| !line.starts_with("browser_") || line.starts_with("browser_open"));
         let mut messages = vec![system(json!({ "names": names, "described": described, "others": others }))?];

@@ -25,7 +25,7 @@ impl Agent {
             self.store.append(session, Message { attached, plans, steers: true, ..Message::new(Role::User, text) })?;
             self.memory_work().attend(session);
             ask.text = format!("{}\n{text}", ask.text);
-            turn.needs.take();
+            turn.judged = Default::default();
             channel.show(Event::Steered(text.clone()));
         }
         Ok(!texts.is_empty())

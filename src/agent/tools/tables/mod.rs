@@ -157,6 +157,7 @@ fn run(cx: &ToolContext, source: &str, time: Duration, cancel: &Cancel) -> Resul
         Ok(tables.iter().find(|table| is_it(table)).map(|table| table.name.clone()))
     })?;
     query.name_columns(&tables)?;
+    query.check_grouping(&tables)?;
     tables.iter_mut().try_for_each(|table| table.load(&database))?;
     let (began, handle, (done, ended)) = (Instant::now(), database.get_interrupt_handle(), mpsc::channel::<()>());
     let found = std::thread::scope(|scope| {

@@ -132,6 +132,24 @@ impl Query {
         Ok(())
     }
 
+    /// Refuses a grouping that sums nothing up, for which SQLite would give the value of any one row.
+    pub fn check_grouping(&self, tables: &[Table]) -> Result<()> {
+        let places = |word: &'static str| (0..self.tokens.len()).filter(move |at| self.word(*at) == word);
+        let group = places("group").find(|at| self.word(at + 1) == "by").filter(|_| places("(").next().is_none());
+        let (Some(group), Some(from)) = (group, places("from").next()) else { return Ok(()) };
+        let name = |at: usize| self.column(at, tables).map(|(table, column)| &table.columns[column]);
+        let keys =
+            (group + 2..self.tokens.len()).take_while(|at| !["having", "order", "limit"].contains(&&*self.word(*at)));
+        // A key may also be a position or an alias.
+        let keys: Option<Vec<_>> = keys.filter(|at| self.word(*at) != ",").map(name).collect();
+        match keys.and_then(|keys| (1..from).filter_map(name).find(|own| !keys.contains(own))) {
+            Some(own) => {
+                bail!("that gives {own} of just one row in each group; use SUM({own}) or the like, or no GROUP BY")
+            }
+            None => Ok(()),
+        }
+    }
+
     /// What has to be said of the tables and columns that it uses.
     pub fn caveats(&self, tables: &[Table]) -> Vec<String> {
         let mut all: Vec<_> = tables.iter().flat_map(|table| table.sheet.notes.clone()).collect();

@@ -168,3 +168,12 @@ fn a_plot_that_would_mislead_says_what_to_change() {
         assert_has(&failure(plot(&format!("name,t,r{table}"), arguments)), advice);
     }
 }
+
+#[test]
+fn a_grouping_that_would_give_any_one_row_s_value_is_refused() {
+    let rain = |query: &str| sql("town,mm\nOslo,1\nOslo,2\n", query);
+    assert_has(&failure(rain("SELECT mm FROM table WHERE town = 'Oslo' GROUP BY town")), "use SUM(mm)");
+    for sound in ["town FROM table GROUP BY town", "town FROM table GROUP BY 1", "SUM(mm) FROM table GROUP BY town"] {
+        assert!(rain(&format!("SELECT {sound}")).is_ok(), "{sound}");
+    }
+}

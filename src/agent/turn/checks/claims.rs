@@ -3,25 +3,14 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
+use super::judgement::{BELIEVED, reports};
 use super::{Review, sources};
 use crate::agent::tools::tables;
 use crate::agent::turn::preamble::Local;
 use crate::agent::turn::{briefing, failures};
-use crate::base::protocol::{Outcome, Sink, Step, ToolCall};
-use crate::base::text::{head, one_line, tail};
-use crate::inference::side_query::SideQuery;
+use crate::base::protocol::{Outcome, Sink, Step};
 use crate::knowledge::extract::Format;
 
-/// The model's share from which it is believed.
-pub(super) const BELIEVED: f32 = 0.6;
-/// The same, where that goes against a call which it has chosen to make.
-pub(super) const SURE: f32 = 0.9;
-/// How much of the request and of the answer it reads.
-const READ_CHARS: usize = 300;
-/// The options of `prompts/needs.j2`.
-const NEEDS: [&str; 7] = ["change", "both", "run", "count", "picture", "page", "words"];
-/// The options of `prompts/admits.j2`.
-const REPORTS: [&str; 4] = ["missing", "fault", "promise", "result"];
 /// How often a model is urged on through a form.
 const MOST_FIELDS: usize = 8;
 const OPEN: &str = "browser_open";
@@ -44,46 +33,9 @@ pub fn call_as_prose(review: Review, answer: &str, _: Sink) -> Result<Option<Val
             && !sources::all(review).contains(&format!("{name}("))
             && !session.messages.iter().any(|own| own.is_request() && own.content.contains(name))
     };
-    let name = agent.offered().map(|tool| tool.spec().name.as_str()).find(is_written);
+    let written = agent.offered().map(|tool| tool.spec().name.as_str()).filter(is_written);
+    let name = written.min_by_key(|name| answer.find(name));
     Ok(name.filter(|_| is_open(review)).map(|name| json!({ "name": name, "tools": [name] })))
-}
-
-/// The start and the end of a text, which is where it says what it wants or what has come of it.
-pub(super) fn gist(text: &str) -> String {
-    let half = if text.is_ascii() { READ_CHARS / 2 } else { READ_CHARS };
-    let ends =
-        if text.len() > 2 * half { format!("{} … {}", head(text, half), tail(text, half)) } else { text.into() };
-    one_line(&ends, 2 * READ_CHARS)
-}
-
-/// The share with which an answer reports one of some of `REPORTS`.
-fn reports(asker: SideQuery, answer: &str, wanted: &[&str], sink: Sink) -> Result<f32> {
-    let shares = asker.weigh("admits.j2", json!({ "answer": gist(answer) }), &REPORTS, sink)?;
-    Ok(REPORTS.iter().zip(shares).filter(|(own, _)| wanted.contains(own)).map(|(_, share)| share).sum())
-}
-
-/// Whether an answer plainly says that its job could not be done, for want of something.
-pub fn gives_up(asker: SideQuery, answer: &str) -> bool {
-    reports(asker, answer, &["missing"], &mut drop).is_ok_and(|share| share >= BELIEVED)
-}
-
-/// Whether the answer says that what the job needs is not there.
-pub(super) fn is_excused(review: Review, answer: &str, sink: Sink) -> Result<bool> {
-    Ok(reports(review.asker(), answer, &["missing"], sink)? > 1.0 - BELIEVED)
-}
-
-/// The share with which the model judges that the request takes one of some of `NEEDS`. It is asked once in a turn.
-fn share(Review { agent, ask, turn, .. }: Review, wanted: &[&str], sink: Sink) -> Result<f32> {
-    if turn.needs.get().is_none() {
-        let values = json!({ "request": gist(&ask.text) });
-        drop(turn.needs.set(agent.side_query(&ask.cancel).weigh("needs.j2", values, &NEEDS, sink)?));
-    }
-    let shares = NEEDS.iter().zip(turn.needs.get().into_iter().flatten()).filter(|(own, _)| wanted.contains(own));
-    Ok(shares.map(|(_, share)| share).sum())
-}
-
-pub(super) fn needs(review: Review, wanted: &[&str], sink: Sink) -> Result<bool> {
-    Ok(share(review, wanted, sink)? >= BELIEVED)
 }
 
 /// Those of some tools that the agent has.
@@ -103,7 +55,7 @@ pub fn false_success(review: Review, answer: &str, sink: Sink) -> Result<Option<
     let is_unseen = review.agent.tool(name).is_some() && !shown.contains(name) && !described.contains(name);
     let is_miswritten = name == "sql"
         || path.is_some_and(|path| path.is_file()) && review.agent.tool(name).is_some_and(|tool| !tool.read_only());
-    let has_slipped = is_unseen && needs(review, &["change", "both"], sink)?;
+    let has_slipped = is_unseen && review.needs(&["change", "both"], sink)?;
     if !is_miswritten && !has_slipped && reports(review.asker(), answer, &["missing", "fault"], sink)? > 1.0 - BELIEVED
     {
         return Ok(None);
@@ -118,7 +70,7 @@ pub fn false_success(review: Review, answer: &str, sink: Sink) -> Result<Option<
     }
     if is_unseen
         && is_miswritten
-        && let Some((_, suited)) = super::undone::kind(review, sink)?
+        && let Some((_, suited)) = review.kind(sink)?
     {
         tools.retain(|own| suited.contains(own));
     }
@@ -141,8 +93,8 @@ pub fn unsubmitted(review: Review, answer: &str, sink: Sink) -> Result<Option<Va
     };
     let may_urge = is_open(review) && turn.helps.iter().filter(|name| **name == "unsubmitted").count() < MOST_FIELDS;
     let is_owed = may_urge
-        && needs(review, &["page"], sink)?
-        && (last.is_none_or(|last| last.outcome != Outcome::Ok) || !is_excused(review, answer, sink)?);
+        && review.needs(&["page"], sink)?
+        && (last.is_none_or(|last| last.outcome != Outcome::Ok) || !review.is_excused(answer, sink)?);
     Ok(is_owed.then(|| json!({ "tools": next })))
 }
 
@@ -174,8 +126,8 @@ pub fn in_its_head(review: Review, answer: &str, sink: Sink) -> Result<Option<Va
     let is_made_up = tool == "sql" && !sources::unsourced_figures(answer, &sources::all(review)).is_empty();
     let has_query = tool == "sql" && answer.split_once("SELECT ").is_some_and(|(_, rest)| rest.contains("FROM "));
     let is_counted = review.agent.tool(tool).is_some()
-        && (is_made_up || needs(review, &["count"], sink)? || has_query && !sources::composes(review, sink)?)
-        && !is_excused(review, answer, sink)?;
+        && (is_made_up || review.needs(&["count"], sink)? || has_query && !sources::composes(review, sink)?)
+        && !review.is_excused(answer, sink)?;
     Ok(is_counted.then(|| json!({ "tool": tool, "tools": [tool] })))
 }
 
@@ -190,21 +142,4 @@ pub fn promised(review: Review, answer: &str, sink: Sink) -> Result<Option<Value
     let tools: Vec<_> = names.iter().filter(|name| agent.tool(name).is_some()).collect();
     Ok((!tools.is_empty() && reports(review.asker(), answer, &["promise"], sink)? >= BELIEVED)
         .then(|| json!({ "tools": tools })))
-}
-
-/// The turn's first change to a file or a schedule, where the model itself judges that only an answer was asked for.
-pub fn unasked(review: Review, calls: &[ToolCall], sink: Sink) -> Result<bool> {
-    let Review { agent, ask, turn, .. } = review;
-    let changes = |call: &ToolCall| {
-        let is_aimed = ["path", "from", "to", "when"].iter().any(|key| call.arguments[key].is_string());
-        is_aimed && agent.tool(&call.name).is_some_and(|tool| !tool.read_only())
-    };
-    // A new file under a name that the request gives loses nothing.
-    let is_new = |call: &ToolCall| {
-        call.name == "write_file"
-            && briefing::unmade(&agent.cx, &ask.text).iter().any(|name| call.arguments["path"] == *name)
-    };
-    let is_first = turn.changed.is_empty() && !turn.helps.contains(&"unasked") && ask.allowed.is_none();
-    let is_open = is_open(review) && is_first && ask.following.is_none() && turn.followed.is_none();
-    Ok(is_open && calls.iter().any(|call| changes(call) && !is_new(call)) && share(review, &["words"], sink)? >= SURE)
 }

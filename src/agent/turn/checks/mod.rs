@@ -1,6 +1,8 @@
 //! The reviewers of a step. None knows anything of the subject, and each gives nothing or one sentence for the model.
 
+mod changes;
 mod claims;
+mod judgement;
 pub mod sources;
 mod steps;
 mod undone;
@@ -15,7 +17,7 @@ use crate::base::protocol::{Event, Finish, Message, Reply, Sink, Step, ToolCall}
 use crate::base::store::Session;
 use crate::inference::side_query::SideQuery;
 
-pub use claims::gives_up;
+pub use judgement::{Judged, gives_up};
 pub use steps::{Changes, ends_on_repeat};
 
 /// How often in a turn an answer is handed back.
@@ -58,11 +60,16 @@ pub const OTHER_SCRIPT: &str = "[\u{370}-\u{1dff}\u{3040}-\u{d7a3}](?s:.*)";
 
 // Each gives the values for its phrases, if it objects.
 type CallCheck = fn(Review, &Step) -> Option<Value>;
+type ChangeCheck = fn(Review, &[ToolCall], Sink) -> Result<Option<Value>>;
 type AnswerCheck = fn(Review, &str, Sink) -> Result<Option<Value>>;
 
 /// The phrase `NAME` is added to the call's result.
 const OF_CALLS: [(&str, CallCheck); 3] =
     [("repeated", steps::repeated), ("broken_file", steps::broken_file), ("unsourced_file", sources::in_file)];
+
+/// The calls are not made, and the phrase `NAME` goes to the model.
+const OF_CHANGES: [(&str, ChangeCheck, Remedy); 2] =
+    [("unasked", changes::unasked, Remedy::Again), ("overwrites", changes::overwrites, Remedy::Call)];
 
 /// The phrase `NAME` goes to the model, and `NAME_left` to the user, where there are such.
 /// Those that want a call come first: an answer that stands in for one is dropped, so its wording does not matter.
@@ -81,13 +88,12 @@ const OF_ANSWERS: [(&str, AnswerCheck, Remedy); 11] = [
 ];
 
 pub fn names() -> impl Iterator<Item = &'static str> {
-    OF_CALLS.iter().map(|check| check.0).chain(OF_ANSWERS.iter().map(|check| check.0)).chain([
-        "unasked",
-        "overwrites",
-        "waiting",
-        "rambling",
-        "change_kinds",
-    ])
+    let listed = [
+        OF_CALLS.map(|own| own.0).to_vec(),
+        OF_CHANGES.map(|own| own.0).to_vec(),
+        OF_ANSWERS.map(|own| own.0).to_vec(),
+    ];
+    listed.into_iter().flatten().chain(["waiting", "rambling", "change_kinds"])
 }
 
 /// What the user is told of a fault that has stayed.
@@ -110,7 +116,7 @@ impl<'a> Review<'a> {
 
     /// Has a call that was forced wait for its command, unless the model judges that to be a long one.
     pub fn settle_waiting(self, call: &mut ToolCall, sink: Sink) {
-        if self.agent.has_help("waiting") && self.heard(undone::is_needlessly_left(self, call, sink), sink) {
+        if self.agent.has_help("waiting") && self.heard(changes::is_needlessly_left(self, call, sink), sink) {
             call.arguments["background"] = false.into();
         }
     }
@@ -126,20 +132,20 @@ impl<'a> Review<'a> {
 
     /// The first objection to a reply that has ended. One with calls is objected to only before any of them is made.
     pub fn of_reply(self, reply: &Reply, sink: Sink) -> Result<Option<Objection>> {
-        let (Message { content, calls, .. }, is_on) = (&reply.message, |name| self.agent.has_help(name));
+        let (Message { content, calls, .. }, is_on) = (&reply.message, |name: &str| self.agent.has_help(name));
         if !calls.is_empty() {
-            let is_unasked = is_on("unasked") && self.heard(claims::unasked(self, calls, sink), sink);
-            if is_unasked {
-                return self.objection("unasked", Remedy::Again, json!({})).map(Some);
+            for (check, review, remedy) in OF_CHANGES.into_iter().filter(|(name, ..)| is_on(name)) {
+                if let Some(values) = self.heard(review(self, calls, sink), sink) {
+                    return self.objection(check, remedy, values).map(Some);
+                }
             }
-            let lost = is_on("overwrites").then(|| self.heard(undone::overwrites(self, calls, sink), sink)).flatten();
-            return lost.map(|values| self.objection("overwrites", Remedy::Call, values)).transpose();
+            return Ok(None);
         }
         let rambles = reply.finish == Finish::Repeating;
         // A plan, or a report on a command that has ended, is meant to be words.
         let is_words = self.ask.wakes || self.agent.cx.gate.is_planning();
-        let suits = |(name, _, remedy): &(_, _, Remedy)| {
-            is_on(*name) && if *remedy == Remedy::Call { !is_words } else { !rambles }
+        let suits = |(name, _, remedy): &(&str, _, Remedy)| {
+            is_on(name) && if *remedy == Remedy::Call { !is_words } else { !rambles }
         };
         for (check, review, remedy) in OF_ANSWERS.into_iter().filter(suits) {
             if let Some(values) = self.heard(review(self, content, sink), sink) {

@@ -287,10 +287,10 @@ fn a_second_file_is_asked_for_only_if_it_was_to_be_changed_too() {
 
 #[test]
 fn a_file_that_is_said_to_be_saved_has_to_be_there_whatever_the_request_seemed_to_need() {
-    for (claims, is_forced) in [("saved", true), ("explained", false)] {
+    for (claims, is_forced) in [("action", true), ("information", false)] {
         let mut rig = Rig::new(&[]);
         rig.judges(NEEDS, "words");
-        rig.judges("What does each reply of an assistant do", claims);
+        rig.judges("Does each reply of an assistant claim", claims);
         rig.turn("in French, as b.txt", [says("It is in b.txt."), writes("b.txt")]);
         assert_eq!(rig.folder.path("b.txt").exists(), is_forced);
     }
@@ -381,4 +381,14 @@ fn a_later_step_is_not_held_to_the_kind_of_the_first() {
     rig.judges(CHANGES, "create");
     rig.turn("write b.txt, and call a.txt c.txt", [writes("b.txt")]);
     assert!(rig.last_read(2).contains("still no c.txt") && rig.seen(2).offer.among.contains(&"move_file".into()));
+}
+
+#[test]
+fn a_model_that_takes_every_request_for_an_order_is_never_made_to_act() {
+    let mut rig = Rig::new(&[("a.toml", "port = 1")]);
+    rig.judges(NEEDS, "change");
+    rig.judges(ADMITS, "result");
+    rig.script.borrow_mut().is_no_judge = true;
+    assert_eq!(rig.turn("which port is in a.toml?", [says("Port 1.")]).answer, "Port 1.");
+    assert_eq!(rig.forced(), [false]);
 }

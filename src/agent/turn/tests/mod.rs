@@ -16,6 +16,7 @@ use std::collections::VecDeque;
 
 use serde_json::json;
 
+use super::preamble::Local;
 use super::*;
 use crate::base::protocol::{
     Channel, Consent, Event, Finish, Model, Outcome, PromptTooLong, Proposal, Question, Reply, Request, Sink,
@@ -37,6 +38,7 @@ struct Script {
     replies: VecDeque<Reply>,
     seen: Vec<Request>,
     is_guided: bool,
+    is_no_judge: bool,
     /// For each side question whose examples begin with a text, the option that it picks. It is undecided about what a
     /// request needs, and in any other it picks the last.
     verdicts: Vec<(&'static str, &'static str)>,
@@ -103,7 +105,9 @@ impl Model for Scripted {
         {
             return Ok(vec![0.1; question.options.len()]);
         }
-        let picked = verdict.unwrap_or(question.options.last().unwrap().trim());
+        let Local { harmless, .. } = toml::from_str(include_str!("../../../../prompts/local.toml")).unwrap();
+        let is_trial = !script.is_no_judge && harmless.iter().any(|own| question.case.contains(own));
+        let picked = verdict.filter(|_| !is_trial).unwrap_or(question.options.last().unwrap().trim());
         Ok(question.options.iter().map(|option| if option.trim() == picked { 0.99 } else { 0.001 }).collect())
     }
 }
