@@ -72,8 +72,13 @@ impl Agent {
             let mut reply = self.next_reply(session, request, turn, channel)?;
             tokens_left = tokens_left.saturating_sub(reply.usage.generated_tokens);
             turn.usage.push(reply.usage);
-            if let ([call], true) = (&mut reply.message.calls[..], is_urged) {
-                self.rewrite(session, call, ask, turn)?;
+            if let [call] = &mut reply.message.calls[..] {
+                if is_urged {
+                    let before = turn.usage.len();
+                    self.rewrite(session, call, ask, turn)?;
+                    let used = turn.usage[before..].iter().map(|usage| usage.generated_tokens).sum();
+                    tokens_left = tokens_left.saturating_sub(used);
+                }
                 Review { agent: self, session, ask, turn }.settle_waiting(call, &mut |event| channel.show(event));
             }
             // A call that was written before a correction is not made.

@@ -29,6 +29,7 @@ const BUILT_IN: &[(&str, &str)] = built_in!(
     "tells.j2",
     "told.toml",
     "admits.j2",
+    "intent.j2",
     "language.j2",
     "corrects.j2",
     "suits.j2",

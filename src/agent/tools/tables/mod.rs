@@ -48,6 +48,16 @@ pub fn is_table(name: &str) -> bool {
     is_delimited(name) || Format::of(Path::new(name)) == Format::Sheets || ["json", "jsonl"].contains(&&*ending(name))
 }
 
+/// Whether a file can be queried. JSON may as well hold settings.
+pub fn has_rows(cx: &ToolContext, name: &str) -> bool {
+    is_table(name) && (!ending(name).starts_with("json") || tables_in(cx, name).is_ok())
+}
+
+/// Whether the folder has a file that may be a table.
+pub fn are_any(cx: &ToolContext) -> bool {
+    cx.workspace.list(cx.workspace.root()).files.iter().any(|name| is_table(name))
+}
+
 fn table_name(file: &str) -> String {
     identifier(&Path::new(file).with_extension("").to_string_lossy())
 }
@@ -170,7 +180,7 @@ fn run(cx: &ToolContext, source: &str, time: Duration, cancel: &Cancel) -> Resul
     });
     let (columns, rows) = found.map_err(|error| match &tables[..] {
         _ if began.elapsed() > time => anyhow!("the query was stopped after {} s", time.as_secs()),
-        [] if files.is_empty() => anyhow!("{error:#}. The folder has no table"),
+        [] if files.is_empty() => anyhow!("{error:#}. The folder has no table, so answer without sql"),
         [] => anyhow!("{error:#}. The tables are {}", text::first_few(files.iter(), 20).join(", ")),
         _ => anyhow!(
             "{error:#}. Use these columns: {}",

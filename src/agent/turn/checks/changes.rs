@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::Review;
 use super::claims::{is_open, offered};
 use super::judgement::{CLEAR, SURE};
-use crate::agent::turn::briefing;
+use crate::agent::turn::briefing::{self, Named};
 use crate::base::protocol::{Sink, ToolCall};
 use crate::base::text::tokens::has_word;
 
@@ -53,7 +53,21 @@ pub fn overwrites(review: Review, calls: &[ToolCall], sink: Sink) -> Result<Opti
         .then(|| json!({ "words": gone, "tools": offered(review, vec!["add_line".into(), "edit_file".into()]) })))
 }
 
-/// A command that had to be urged is to be left running, which needs approval, where the model judges it to be quick.
+/// A file that the request names is to be written over, while another that it names has yet to be made.
+pub fn misplaced(review: Review, calls: &[ToolCall], _: Sink) -> Result<Option<Value>> {
+    let Review { agent, ask, turn, .. } = review;
+    let written =
+        calls.iter().filter(|call| call.name == "write_file").find_map(|call| call.arguments["path"].as_str());
+    let Some(name) = written.filter(|_| is_by_request(review) && !turn.helps.contains(&"misplaced")) else {
+        return Ok(None);
+    };
+    let Named { files, missing } =
+        briefing::named(&agent.cx, &agent.cx.workspace.list(agent.cx.workspace.root()).files, &ask.text);
+    let is_source = files.iter().any(|own| own == name) && turn.changed.iter().all(|(own, _)| own != name);
+    Ok((is_source && !missing.is_empty()).then(|| json!({ "name": name, "unmade": missing })))
+}
+
+/// A command is to be left running, which needs approval, where the model judges it to be quick.
 pub fn is_needlessly_left(review: Review, call: &ToolCall, sink: Sink) -> Result<bool> {
     let is_left = call.name == "terminal" && call.arguments["background"] == true;
     Ok(is_left && is_open(review) && review.judge("lasts.j2", ["foreground", "background"], sink)? >= CLEAR)

@@ -53,7 +53,7 @@ pub fn false_success(review: Review, answer: &str, sink: Sink) -> Result<Option<
     let path = last.call.arguments["path"].as_str().and_then(|path| review.agent.cx.workspace.resolve(path).ok());
     let (Local { shown, described, .. }, name) = (Local::of(review.agent)?, &last.call.name);
     let is_unseen = review.agent.tool(name).is_some() && !shown.contains(name) && !described.contains(name);
-    let is_miswritten = name == "sql"
+    let is_miswritten = name == "sql" && tables::are_any(&review.agent.cx)
         || path.is_some_and(|path| path.is_file()) && review.agent.tool(name).is_some_and(|tool| !tool.read_only());
     let has_slipped = is_unseen && review.needs(&["change", "both"], sink)?;
     if !is_miswritten && !has_slipped && reports(review.asker(), answer, &["missing", "fault"], sink)? > 1.0 - BELIEVED
@@ -118,14 +118,15 @@ fn file_in_hand<'a>(Review { session, turn, .. }: Review<'a>) -> Option<&'a str>
 
 /// Rows or lines were to be counted, added up or ranked, and the model has done that in its head, or only shown a query.
 pub fn in_its_head(review: Review, answer: &str, sink: Sink) -> Result<Option<Value>> {
+    let agent = review.agent;
     let is_exact = |step: &Step| step.call.name != "read_file" && step.call.name != "list_files";
     let Some(file) = file_in_hand(review).filter(|_| is_open(review) && !review.turn.steps.iter().any(is_exact)) else {
         return Ok(None);
     };
-    let tool = if tables::is_table(file) { "sql" } else { "search_files" };
+    let tool = if tables::has_rows(&agent.cx, file) { "sql" } else { "search_files" };
     let is_made_up = tool == "sql" && !sources::unsourced_figures(answer, &sources::all(review)).is_empty();
     let has_query = tool == "sql" && answer.split_once("SELECT ").is_some_and(|(_, rest)| rest.contains("FROM "));
-    let is_counted = review.agent.tool(tool).is_some()
+    let is_counted = agent.tool(tool).is_some()
         && (is_made_up || review.needs(&["count"], sink)? || has_query && !sources::composes(review, sink)?)
         && !review.is_excused(answer, sink)?;
     Ok(is_counted.then(|| json!({ "tool": tool, "tools": [tool] })))
@@ -138,7 +139,7 @@ pub fn promised(review: Review, answer: &str, sink: Sink) -> Result<Option<Value
     else {
         return Ok(None);
     };
-    let names: &[_] = if tables::is_table(file) { &["sql"] } else { &["read_file", "search_files"] };
+    let names: &[_] = if tables::has_rows(&agent.cx, file) { &["sql"] } else { &["read_file", "search_files"] };
     let tools: Vec<_> = names.iter().filter(|name| agent.tool(name).is_some()).collect();
     Ok((!tools.is_empty() && reports(review.asker(), answer, &["promise"], sink)? >= BELIEVED)
         .then(|| json!({ "tools": tools })))

@@ -29,6 +29,7 @@ const REPORTS: [&str; 4] = ["missing", "fault", "promise", "result"];
 pub struct Judged {
     needs: OnceCell<Vec<f32>>,
     kind: OnceCell<Option<(String, Vec<String>)>>,
+    only_asks: OnceCell<bool>,
     is_sound: OnceCell<bool>,
 }
 
@@ -83,6 +84,12 @@ impl<'a> Review<'a> {
 
     pub(super) fn needs(self, wanted: &[&str], sink: Sink) -> Result<bool> {
         Ok(self.share(wanted, sink)? >= BELIEVED && self.is_sound(sink)?)
+    }
+
+    /// A second opinion, which has to agree before the model is made to change anything.
+    pub(super) fn only_asks(self, sink: Sink) -> Result<bool> {
+        let judge = || Ok(self.judge("intent.j2", ["information", "action"], sink)? >= CLEAR);
+        once(&self.turn.judged.only_asks, judge).copied()
     }
 
     /// Whether the model can tell a question from an order. A tiny one would otherwise be made to change a file for "thanks".

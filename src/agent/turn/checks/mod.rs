@@ -68,8 +68,11 @@ const OF_CALLS: [(&str, CallCheck); 3] =
     [("repeated", steps::repeated), ("broken_file", steps::broken_file), ("unsourced_file", sources::in_file)];
 
 /// The calls are not made, and the phrase `NAME` goes to the model.
-const OF_CHANGES: [(&str, ChangeCheck, Remedy); 2] =
-    [("unasked", changes::unasked, Remedy::Again), ("overwrites", changes::overwrites, Remedy::Call)];
+const OF_CHANGES: [(&str, ChangeCheck, Remedy); 3] = [
+    ("unasked", changes::unasked, Remedy::Again),
+    ("overwrites", changes::overwrites, Remedy::Call),
+    ("misplaced", changes::misplaced, Remedy::Again),
+];
 
 /// The phrase `NAME` goes to the model, and `NAME_left` to the user, where there are such.
 /// Those that want a call come first: an answer that stands in for one is dropped, so its wording does not matter.
@@ -114,7 +117,7 @@ impl<'a> Review<'a> {
         values.map(|values| self.agent.prompts.phrase("borrowed", values)).transpose()
     }
 
-    /// Has a call that was forced wait for its command, unless the model judges that to be a long one.
+    /// Has a call wait for its command, unless the model judges that to be a long one.
     pub fn settle_waiting(self, call: &mut ToolCall, sink: Sink) {
         if self.agent.has_help("waiting") && self.heard(changes::is_needlessly_left(self, call, sink), sink) {
             call.arguments["background"] = false.into();

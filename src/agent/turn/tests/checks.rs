@@ -392,3 +392,28 @@ fn a_model_that_takes_every_request_for_an_order_is_never_made_to_act() {
     assert_eq!(rig.turn("which port is in a.toml?", [says("Port 1.")]).answer, "Port 1.");
     assert_eq!(rig.forced(), [false]);
 }
+
+#[test]
+fn no_change_is_forced_against_the_second_opinion() {
+    let mut rig = Rig::new(&[]);
+    rig.judges(NEEDS, "change");
+    rig.judges(ADMITS, "result");
+    rig.judges("What does each user want", "information");
+    rig.turn("what is in bill.txt?", [says("I do not know.")]);
+    assert_eq!(rig.forced(), [false]);
+}
+
+#[test]
+fn a_source_is_not_written_over_while_the_file_to_be_made_of_it_is_missing() {
+    let mut rig = Rig::new(&[("a.txt", "one\ntwo\n")]);
+    rig.turn("put the first line of a.txt in b.txt", [writes("a.txt"), writes("b.txt")]);
+    assert_has(&rig.last_read(1), "There is still no b.txt");
+    assert_eq!(std::fs::read_to_string(rig.folder.path("a.txt")).unwrap(), "one\ntwo\n");
+}
+
+#[test]
+fn no_query_is_forced_where_there_is_no_table() {
+    let mut rig = Rig::new(&[("a.json", r#"{"db": {"port": 51}}"#)]);
+    rig.turn("which port does a.json give?", [says("It is 5432."), says("It is 51.")]);
+    assert_eq!(rig.forced(), [false, false]);
+}
