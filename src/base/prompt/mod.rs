@@ -31,6 +31,7 @@ const BUILT_IN: &[(&str, &str)] = built_in!(
     "admits.j2",
     "intent.j2",
     "language.j2",
+    "reasons.j2",
     "corrects.j2",
     "suits.j2",
     "composes.j2",

@@ -22,6 +22,8 @@ pub use skills::instructions;
 
 /// A model follows an instruction best when it is near, so this much of them is repeated in every turn.
 const REMINDER_TOKENS: usize = 80;
+/// A shorter request is not worth the second that it takes to ask whether it is a problem of several steps.
+const LEAST_PROBLEM_BYTES: usize = 80;
 
 /// A request, and what has been gathered for it so far.
 struct Briefing<'a> {
@@ -40,7 +42,7 @@ struct Briefing<'a> {
 type Provider = fn(&mut Briefing, Sink) -> Result<String>;
 
 /// In the order of their texts.
-const PROVIDERS: [(&str, Provider); 15] = [
+const PROVIDERS: [(&str, Provider); 16] = [
     ("date", date),
     ("listing", files::listing),
     ("python", python::provide),
@@ -55,6 +57,7 @@ const PROVIDERS: [(&str, Provider); 15] = [
     ("pins", pins),
     ("memories", memories::provide),
     ("plan", plan),
+    ("method", method),
     ("language", language),
 ];
 
@@ -105,6 +108,19 @@ fn date(briefing: &mut Briefing, _: Sink) -> Result<String> {
 
 fn plan(briefing: &mut Briefing, _: Sink) -> Result<String> {
     if briefing.agent.cx.gate.is_planning() { briefing.phrase("planning", json!({})) } else { Ok(String::new()) }
+}
+
+/// How to go about a problem. Among short answers and calls, a small model otherwise skips steps.
+fn method(briefing: &mut Briefing, sink: Sink) -> Result<String> {
+    let Briefing { agent, ask, message, .. } = &*briefing;
+    let is_open = agent.model.provider().is_none() && !agent.tools.is_empty() && message.files.is_empty();
+    if !is_open || ask.text.len() < LEAST_PROBLEM_BYTES {
+        return Ok(String::new());
+    }
+    let values = json!({ "request": super::checks::gist(&ask.text) });
+    let share = agent.side_query(&ask.cancel).judge("reasons.j2", values, ["calculation", "else"], sink);
+    // The request is answered all the same if the question does not fit the window, or is stopped.
+    if share.is_ok_and(|share| share > 0.5) { briefing.phrase("method", json!({})) } else { Ok(String::new()) }
 }
 
 fn language(briefing: &mut Briefing, _: Sink) -> Result<String> {

@@ -17,7 +17,7 @@ use crate::base::protocol::{Event, Finish, Message, Reply, Sink, Step, ToolCall}
 use crate::base::store::Session;
 use crate::inference::side_query::SideQuery;
 
-pub use judgement::{Judged, gives_up};
+pub use judgement::{Judged, gist, gives_up};
 pub use steps::{Changes, ends_on_repeat};
 
 /// How often in a turn an answer is handed back.

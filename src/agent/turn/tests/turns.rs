@@ -215,3 +215,14 @@ fn a_local_model_is_told_of_a_request_s_language_only_where_that_is_sure_and_not
         assert_eq!(rig.last_read(0).contains(told.unwrap_or("Reply in")), told.is_some(), "{request}");
     }
 }
+
+#[test]
+fn a_problem_of_several_steps_comes_with_a_method() {
+    let problem = "A tank holds 90 litres, and loses a third of what is in it each day. What is left after two days?";
+    for (kind, is_told) in [("calculation", true), ("else", false)] {
+        let mut rig = Rig::new(&[]);
+        rig.judges("Is each request a", kind);
+        rig.turn(problem, []);
+        assert_eq!(rig.prompt().contains("list every fact"), is_told);
+    }
+}
