@@ -40,6 +40,11 @@ struct Told {
     rules: Vec<String>,
 }
 
+/// Whether a text has a question in it. The mark in a web address makes none.
+fn asks(text: &str) -> bool {
+    text.contains(['？', '¿', '؟']) || text.split_whitespace().any(|word| word.ends_with('?'))
+}
+
 /// Asks the model, and keeps only what the message does say. A secret is never kept.
 fn told(message: &str, side_query: SideQuery, sink: Sink) -> Result<Told> {
     let text = match message.len() > OWN_WORDS_BYTES {
@@ -63,6 +68,9 @@ fn told(message: &str, side_query: SideQuery, sink: Sink) -> Result<Told> {
         serde_json::from_value(side_query.extract(messages.chain([Message::own(text)]).collect(), &schema)?)?;
     for list in [&mut told.user, &mut told.work, &mut told.rules] {
         list.retain(|text| is_said(text, message, true) && !crate::base::secrets::is_told_in(text));
+    }
+    for facts in [&mut told.user, &mut told.work] {
+        facts.retain(|text| !asks(text));
     }
     Ok(told)
 }

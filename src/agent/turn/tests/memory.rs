@@ -162,3 +162,14 @@ fn what_the_local_model_has_repeated_of_memory_is_kept_from_a_provider() {
     assert!(!sent.contains("Biscuit") && !sent.contains("冰箱"), "{sent}");
     assert_has(&context.last().unwrap().content, "The ferry leaves at noon. [This stays");
 }
+
+#[test]
+fn a_question_is_never_kept_as_a_fact() {
+    let mut rig = Rig::new(&[]);
+    for text in
+        ["Wann war die Flut? Es steht in a.md.", "样品在哪里？见 a.md", "Our wiki is at https://example.org/?p=1"]
+    {
+        rig.tell(text, &[text], []);
+    }
+    assert_eq!(rig.noted(), ["Our wiki is at https://example.org/?p=1"]);
+}
