@@ -96,8 +96,7 @@ impl Agent {
                     && (own.remedy == Remedy::Call || !handed_back.contains(&own.check))
             };
             if let Some(objection) = objection.take_if(may_retry) {
-                // A form takes a call for each field, so that check has a bound of its own.
-                handed_back.extend(Some(objection.check).filter(|check| *check != "unsubmitted"));
+                handed_back.extend(Some(objection.check).filter(|check| !checks::STEPWISE.contains(check)));
                 self.hand_back(session, reply.message, owed.insert(objection), ask, sink)?;
                 continue;
             }

@@ -32,6 +32,7 @@ const BUILT_IN: &[(&str, &str)] = built_in!(
     "intent.j2",
     "language.j2",
     "reasons.j2",
+    "steps.toml",
     "corrects.j2",
     "suits.j2",
     "composes.j2",

@@ -26,7 +26,7 @@ fn is_new(Review { agent, ask, .. }: Review, call: &ToolCall) -> bool {
 }
 
 /// Whether the request alone says what is to be done, and no approval or skill does.
-fn is_by_request(review: Review) -> bool {
+pub fn is_by_request(review: Review) -> bool {
     let Review { ask, turn, .. } = review;
     is_open(review) && ask.allowed.is_none() && ask.following.is_none() && turn.followed.is_none()
 }

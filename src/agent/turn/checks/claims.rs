@@ -13,6 +13,7 @@ use crate::knowledge::extract::Format;
 
 /// How often a model is urged on through a form.
 const MOST_FIELDS: usize = 8;
+const SAVE: &str = "save_skill";
 const OPEN: &str = "browser_open";
 
 /// Whether the answer is the local model's, and nobody has refused it a call.
@@ -143,4 +144,15 @@ pub fn promised(review: Review, answer: &str, sink: Sink) -> Result<Option<Value
     let tools: Vec<_> = names.iter().filter(|name| agent.tool(name).is_some()).collect();
     Ok((!tools.is_empty() && reports(review.asker(), answer, &["promise"], sink)? >= BELIEVED)
         .then(|| json!({ "tools": tools })))
+}
+
+/// What has been done was to be kept as a skill, and that has only been talked of.
+pub fn unsaved(review: Review, _: &str, sink: Sink) -> Result<Option<Value>> {
+    let Review { agent, session, turn, .. } = review;
+    let is_owed = is_open(review)
+        && agent.tool(SAVE).is_some()
+        && turn.steps.is_empty()
+        && session.messages.iter().any(|own| !own.calls.is_empty())
+        && review.needs(&["skill"], sink)?;
+    Ok(is_owed.then(|| json!({ "tools": [SAVE] })))
 }

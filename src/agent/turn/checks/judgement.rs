@@ -20,7 +20,7 @@ pub const SURE: f32 = 0.9;
 /// How much of the request and of the answer it reads.
 const READ_CHARS: usize = 300;
 /// The options of `prompts/needs.j2`.
-const NEEDS: [&str; 7] = ["change", "both", "run", "count", "picture", "page", "words"];
+const NEEDS: [&str; 8] = ["change", "both", "run", "count", "picture", "page", "skill", "words"];
 /// The options of `prompts/admits.j2`.
 const REPORTS: [&str; 4] = ["missing", "fault", "promise", "result"];
 
@@ -31,9 +31,10 @@ pub struct Judged {
     kind: OnceCell<Option<(String, Vec<String>)>>,
     only_asks: OnceCell<bool>,
     is_sound: OnceCell<bool>,
+    pub(super) plan: OnceCell<Vec<super::unfinished::Planned>>,
 }
 
-fn once<T>(cell: &OnceCell<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
+pub fn once<T>(cell: &OnceCell<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
     match cell.get() {
         Some(value) => Ok(value),
         None => make().map(|value| cell.get_or_init(|| value)),

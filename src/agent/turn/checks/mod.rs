@@ -6,6 +6,7 @@ mod judgement;
 pub mod sources;
 mod steps;
 mod undone;
+mod unfinished;
 
 use anyhow::Result;
 use serde::Deserialize;
@@ -22,6 +23,8 @@ pub use steps::{Changes, ends_on_repeat};
 
 /// How often in a turn an answer is handed back.
 pub const HANDED_BACK: usize = 2;
+/// These ask for a call for each field or step, and so have bounds of their own.
+pub const STEPWISE: [&str; 2] = ["unsubmitted", unfinished::NAME];
 
 /// A turn so far.
 #[derive(Clone, Copy)]
@@ -76,11 +79,13 @@ const OF_CHANGES: [(&str, ChangeCheck, Remedy); 3] = [
 
 /// The phrase `NAME` goes to the model, and `NAME_left` to the user, where there are such.
 /// Those that want a call come first: an answer that stands in for one is dropped, so its wording does not matter.
-const OF_ANSWERS: [(&str, AnswerCheck, Remedy); 11] = [
+const OF_ANSWERS: [(&str, AnswerCheck, Remedy); 13] = [
     ("call_as_prose", claims::call_as_prose, Remedy::Call),
     ("still_broken", steps::still_broken, Remedy::Call),
     ("unsubmitted", claims::unsubmitted, Remedy::Call),
     ("false_success", claims::false_success, Remedy::Call),
+    ("unsaved", claims::unsaved, Remedy::Call),
+    (unfinished::NAME, unfinished::unfinished, Remedy::Call),
     ("undone", undone::undone, Remedy::Call),
     ("unopened", claims::unopened, Remedy::Call),
     ("in_its_head", claims::in_its_head, Remedy::Call),

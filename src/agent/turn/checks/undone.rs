@@ -44,7 +44,7 @@ pub fn undone(review: Review, answer: &str, sink: Sink) -> Result<Option<Value>>
     let has_crashed = !has_changed && last.is_some_and(|last| runs(last) && last.outcome == Outcome::Error);
     let wanted: &[_] = match last {
         _ if !missing.is_empty() => &["change", "both", "run", "count"],
-        Some(last) if has_changed && runs(last) => return Ok(None),
+        Some(last) if has_changed && runs(last) || super::unfinished::is_under_way(review) => return Ok(None),
         _ if has_changed && turn.steps.iter().any(|step| runs(step) && step.outcome == Outcome::Error) => {
             &["both", "run"]
         }
@@ -77,11 +77,12 @@ pub fn undone(review: Review, answer: &str, sink: Sink) -> Result<Option<Value>>
         named.splice(at..at, offered(review, vec!["write_file".into()]));
     }
     if turn.helps.contains(&"skills") && turn.followed.is_none() && turn.skill.is_none() {
-        // One has been offered, which the model has judged to suit.
-        named = [offered(review, vec!["skill".into()]), named].concat();
+        // One has been offered, which the model has judged to suit. Beside other tools, it would be passed over.
+        let others = if turn.steps.is_empty() { Vec::new() } else { named };
+        named = [offered(review, vec!["skill".into()]), others].concat();
     }
     named.extend(agent.occasional(ask).map(|tool| tool.spec().name.clone()));
-    let reading = (!is_run && !review.has_sources()).then(|| "read_file".to_owned());
+    let reading = (!is_run && !review.has_sources() && named != ["skill"]).then(|| "read_file".to_owned());
     let remote = turn.remote.iter().map(|tool| tool.spec().name.clone());
     let tools: Vec<_> = named.iter().cloned().chain(reading).chain(remote).collect();
     Ok((!named.is_empty())

@@ -1,0 +1,112 @@
+//! A request of several steps, of which one is left. The model lists them, and code ticks them off.
+
+use anyhow::Result;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::Review;
+use super::changes::is_by_request;
+use super::claims::offered;
+use super::judgement::once;
+use crate::base::protocol::{Message, Outcome, Role, Sink, ToolCall};
+use crate::base::text::{head, python_json};
+
+pub const NAME: &str = "unfinished";
+const MOST_STEPS: usize = 6;
+const READ_BYTES: usize = 900;
+/// One call to any of these may do several steps.
+const OPEN_ENDED: [&str; 4] = ["terminal", "python", "skill", "delegate_task"];
+
+/// `prompts/steps.toml`.
+#[derive(Deserialize)]
+struct Wording {
+    system: String,
+    tools: Vec<String>,
+    example: Vec<Example>,
+}
+
+#[derive(Deserialize)]
+struct Example {
+    request: String,
+    steps: Vec<(String, String)>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Planned {
+    step: String,
+    tool: String,
+}
+
+fn plan(review: Review) -> Result<Vec<Planned>> {
+    let Wording { system, tools, example } = review.agent.prompts.data("steps.toml")?;
+    let shown = |Example { request, steps }| {
+        let steps: Vec<_> = steps.into_iter().map(|(step, tool)| json!({ "step": step, "tool": tool })).collect();
+        [Message::own(request), Message::new(Role::Assistant, python_json(&json!({ "steps": steps })))]
+    };
+    let messages = [Message::new(Role::System, system)].into_iter().chain(example.into_iter().flat_map(shown));
+    let step = json!({
+        "type": "object", "properties": { "step": { "type": "string", "maxLength": 160 }, "tool": { "enum": tools } },
+        "required": ["step", "tool"], "additionalProperties": false,
+    });
+    let schema = json!({
+        "type": "object", "properties": { "steps": { "type": "array", "maxItems": MOST_STEPS, "items": step } },
+        "required": ["steps"], "additionalProperties": false,
+    });
+    let request = Message::own(head(&review.ask.text, READ_BYTES));
+    let listed = review.asker().extract(messages.chain([request]).collect(), &schema)?;
+    Ok(Vec::deserialize(&listed["steps"]).unwrap_or_default())
+}
+
+/// The first step that no call has stood for. A change with another tool than the planned one counts too.
+fn first_left<'a>(plan: &'a [Planned], mut calls: Vec<&ToolCall>, acts: impl Fn(&str) -> bool) -> Option<&'a Planned> {
+    let mut take = |fits: &dyn Fn(&str) -> bool| {
+        calls.iter().position(|call| fits(&call.name)).map(|at| calls.remove(at)).is_some()
+    };
+    let mut are_done: Vec<_> = plan.iter().map(|own| take(&|name| name == own.tool)).collect();
+    for (own, is_done) in plan.iter().zip(&mut are_done) {
+        *is_done = *is_done || acts(&own.tool) && take(&acts);
+    }
+    if calls.iter().any(|call| OPEN_ENDED.contains(&&*call.name)) {
+        return None;
+    }
+    // A figure that a later step has done without is not needed any more.
+    let is_left = |at: &usize| !are_done[*at] && (acts(&plan[*at].tool) || !are_done[*at..].contains(&true));
+    (0..plan.len()).find(is_left).map(|at| &plan[at])
+}
+
+pub fn unfinished(review: Review, answer: &str, sink: Sink) -> Result<Option<Value>> {
+    let Review { agent, turn, .. } = review;
+    let urged = turn.helps.iter().filter(|name| **name == NAME).count();
+    // A model that holds the step to be done may look at the file instead.
+    let has_declined = urged > 0 && turn.steps.last().is_some_and(|last| last.call.name == "read_file");
+    let is_for_skill = turn.skill.is_some() || turn.helps.contains(&"skills") && turn.steps.is_empty();
+    if !is_by_request(review) || has_declined || is_for_skill {
+        return Ok(None);
+    }
+    let is_order = !turn.changed.is_empty() && review.is_sound(sink)?
+        || review.needs(&["change", "both", "run"], sink)? && !review.only_asks(sink)?;
+    let plan = if is_order { &once(&turn.judged.plan, || plan(review))?[..] } else { &[] };
+    let calls: Vec<_> = turn.steps.iter().filter(|step| step.outcome == Outcome::Ok).map(|step| &step.call).collect();
+    // What a command has written, no call names.
+    let is_by_command = |own: &Planned| {
+        let mut written = turn.changed.iter().map(|(name, _)| name).filter(|name| own.step.contains(*name));
+        written.any(|name| calls.iter().all(|call| ["path", "from", "to"].iter().all(|key| !is_at(call, key, name))))
+    };
+    let acts = |name: &str| agent.tool(name).is_none_or(|tool| !tool.read_only());
+    let left = first_left(plan, calls.clone(), acts).filter(|own| agent.tool(&own.tool).is_some());
+    let Some(Planned { step, tool }) = left.filter(|own| plan.len() > urged.max(1) && !is_by_command(own)) else {
+        return Ok(None);
+    };
+    let looking = (!calls.is_empty()).then(|| "read_file".to_owned());
+    let tools = offered(review, [tool.clone()].into_iter().chain(looking).collect());
+    Ok((!review.is_excused(answer, sink)?).then(|| json!({ "step": step, "tool": tool, "tools": tools })))
+}
+
+/// Whether the request has been split into steps, and something has been changed for them. What is left is then for this check.
+pub fn is_under_way(Review { turn, .. }: Review) -> bool {
+    turn.judged.plan.get().is_some_and(|plan| plan.len() > 1) && !turn.changed.is_empty()
+}
+
+fn is_at(call: &ToolCall, key: &str, file: &str) -> bool {
+    call.arguments[key].as_str().is_some_and(|path| path.ends_with(file) || file.ends_with(path))
+}
