@@ -29,7 +29,7 @@ const REPORTS: [&str; 4] = ["missing", "fault", "promise", "result"];
 pub struct Judged {
     needs: OnceCell<Vec<f32>>,
     kind: OnceCell<Option<(String, Vec<String>)>>,
-    only_asks: OnceCell<bool>,
+    action: OnceCell<f32>,
     is_sound: OnceCell<bool>,
     pub(super) plan: OnceCell<Vec<super::unfinished::Planned>>,
 }
@@ -87,10 +87,14 @@ impl<'a> Review<'a> {
         Ok(self.share(wanted, sink)? >= BELIEVED && self.is_sound(sink)?)
     }
 
-    /// A second opinion, which has to agree before the model is made to change anything.
-    pub(super) fn only_asks(self, sink: Sink) -> Result<bool> {
-        let judge = || Ok(self.judge("intent.j2", ["information", "action"], sink)? >= CLEAR);
-        once(&self.turn.judged.only_asks, judge).copied()
+    /// As `needs`, for what would be the turn's first change. A second opinion can rule that out, or settle a doubt.
+    pub(super) fn orders(self, wanted: &[&str], sink: Sink) -> Result<bool> {
+        let share = self.share(wanted, sink)?;
+        if share < 1.0 - BELIEVED {
+            return Ok(false);
+        }
+        let action = *once(&self.turn.judged.action, || self.judge("intent.j2", ["action", "information"], sink))?;
+        Ok(action >= if share >= BELIEVED { 1.0 - CLEAR } else { SURE } && self.is_sound(sink)?)
     }
 
     /// Whether the model can tell a question from an order. A tiny one would otherwise be made to change a file for "thanks".

@@ -53,7 +53,7 @@ pub fn undone(review: Review, answer: &str, sink: Sink) -> Result<Option<Value>>
         Some(last) if runs(last) => &["change"],
         _ => &["change", "both", "run"],
     };
-    let is_owed = review.needs(wanted, sink)? && (has_changed || !review.only_asks(sink)?)
+    let is_owed = if has_changed { review.needs(wanted, sink)? } else { review.orders(wanted, sink)? }
         || has_crashed && review.judge("mends.j2", ["repair", "report"], sink)? >= CLEAR
         || missing.iter().any(|name| answer.contains(name))
             && review.asker().judge("saved.j2", json!({ "answer": gist(answer) }), ["action", "information"], sink)?

@@ -8,6 +8,7 @@ use super::Review;
 use super::changes::is_by_request;
 use super::claims::offered;
 use super::judgement::once;
+use crate::agent::turn::briefing::{self, Named};
 use crate::base::protocol::{Message, Outcome, Role, Sink, ToolCall};
 use crate::base::text::{head, python_json};
 
@@ -54,7 +55,21 @@ fn plan(review: Review) -> Result<Vec<Planned>> {
     });
     let request = Message::own(head(&review.ask.text, READ_BYTES));
     let listed = review.asker().extract(messages.chain([request]).collect(), &schema)?;
-    Ok(Vec::deserialize(&listed["steps"]).unwrap_or_default())
+    let mut steps = Vec::<Planned>::deserialize(&listed["steps"]).unwrap_or_default();
+    let (cx, listing) = (&review.agent.cx, review.agent.cx.workspace.list(review.agent.cx.workspace.root()).files);
+    let named = |own: &Planned| briefing::named(cx, &listing, &own.step);
+    // One call may do both of two steps that have the same tool and no other file.
+    steps.dedup_by(|later, earlier| {
+        let Named { files, missing } = named(later);
+        later.tool == earlier.tool && files.iter().chain(&missing).all(|name| earlier.step.contains(name))
+    });
+    for own in steps.iter_mut().filter(|own| own.tool == "copy_file") {
+        // With no file to copy, it is a result that goes into the new one.
+        if matches!(named(own), Named { files, missing } if files.is_empty() && missing.len() == 1) {
+            own.tool = "write_file".into();
+        }
+    }
+    Ok(steps)
 }
 
 /// The first step that no call has stood for. A change with another tool than the planned one counts too.
@@ -83,8 +98,8 @@ pub fn unfinished(review: Review, answer: &str, sink: Sink) -> Result<Option<Val
     if !is_by_request(review) || has_declined || is_for_skill {
         return Ok(None);
     }
-    let is_order = !turn.changed.is_empty() && review.is_sound(sink)?
-        || review.needs(&["change", "both", "run"], sink)? && !review.only_asks(sink)?;
+    let is_order =
+        !turn.changed.is_empty() && review.is_sound(sink)? || review.orders(&["change", "both", "run"], sink)?;
     let plan = if is_order { &once(&turn.judged.plan, || plan(review))?[..] } else { &[] };
     let calls: Vec<_> = turn.steps.iter().filter(|step| step.outcome == Outcome::Ok).map(|step| &step.call).collect();
     // What a command has written, no call names.

@@ -3,7 +3,7 @@ use super::*;
 
 impl Rig {
     /// Whether each of the last turn's requests had to be answered with a call.
-    fn forced(&self) -> Vec<bool> {
+    pub(super) fn forced(&self) -> Vec<bool> {
         self.script.borrow().seen.iter().map(|request| request.offer.must_call).collect()
     }
 }
@@ -398,7 +398,7 @@ fn no_change_is_forced_against_the_second_opinion() {
     let mut rig = Rig::new(&[]);
     rig.judges(NEEDS, "change");
     rig.judges(ADMITS, "result");
-    rig.judges("What does each user want", "information");
+    rig.judges(INTENT, "information");
     rig.turn("what is in bill.txt?", [says("I do not know.")]);
     assert_eq!(rig.forced(), [false]);
 }

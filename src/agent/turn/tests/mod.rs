@@ -9,6 +9,7 @@ mod memory;
 mod retry;
 mod skills;
 mod steering;
+mod steps;
 mod trust;
 mod turns;
 
@@ -28,6 +29,7 @@ use crate::testing::{Folder, assert_has};
 const TELLS: &str = "Each message was written";
 const REPLACES: &str = "A person says two things";
 const NEEDS: &str = "Each request was made";
+const INTENT: &str = "What does each user want";
 const CHANGES: &str = "What is to be done";
 const ADMITS: &str = "What does each reply of an assistant report";
 const CORRECTS: &str = "An assistant has carried out";
@@ -44,6 +46,8 @@ struct Script {
     verdicts: Vec<(&'static str, &'static str)>,
     /// What it finds that the next message tells.
     told: Option<Value>,
+    /// The steps that it finds in any request, each with its tool.
+    steps: Vec<(&'static str, &'static str)>,
     window: Option<usize>,
     fails_at_forms: bool,
     /// Whether a request for labelled lines gets the next reply, as any other does.
@@ -83,6 +87,10 @@ impl Model for Scripted {
         if request.offer.schema.as_ref().is_some_and(|schema| schema["required"][0] == "user") {
             return Ok(says(&script.told.take().unwrap().to_string()));
         }
+        if request.offer.schema.as_ref().is_some_and(|schema| schema["required"][0] == "steps") {
+            let steps: Vec<_> = script.steps.iter().map(|(step, tool)| json!({ "step": step, "tool": tool })).collect();
+            return Ok(says(&json!({ "steps": steps }).to_string()));
+        }
         if request.offer.form.as_ref().is_some_and(|form| form.starts_with("Name: ")) {
             return Ok(says("Name: the fine job\nDescription: Do the job."));
         }
@@ -98,6 +106,7 @@ impl Model for Scripted {
     fn choose(&self, question: Question, _: Sink) -> Result<Vec<f32>> {
         let script = self.borrow();
         let verdicts = script.verdicts.iter().copied().chain(script.told.as_ref().map(|_| (TELLS, "fact")));
+        let verdicts = verdicts.chain([(INTENT, "action")]);
         let verdict =
             verdicts.filter(|(start, _)| question.examples.trim_start().starts_with(start)).map(|own| own.1).next();
         if verdict.is_none() && question.examples.trim_start().starts_with(NEEDS)
