@@ -185,7 +185,8 @@ fn every_tool_can_be_called_and_is_named_in_the_prompt_whatever_the_format() {
         // An open page names these.
         let on_a_page = ["browser_click", "browser_type", "browser_save"];
         for tool in tools.iter().rev().take(unlisted).filter(|tool| !on_a_page.contains(&tool.name.as_str())) {
-            assert_has(&messages[0].content, &format!("{}(", tool.name));
+            // The guided dialect leaves out the names of the arguments, so their order has to be known.
+            assert_has(&messages[0].content, &format!("{}{}", tool.name, if is_guided { "(" } else { "" }));
         }
     }
 }
