@@ -198,3 +198,10 @@ fn an_edit_keeps_line_ends_and_a_removed_line_or_row_goes_whole() {
     call(&folder, "remove_lines", json!({ "path": "a.csv", "with": ["leak"] })).unwrap();
     assert_eq!(folder.read("a.csv"), "n,note\n2,dry\n");
 }
+
+#[test]
+fn a_blank_place_for_a_line_is_the_file_s_end() {
+    let folder = Folder::new(&[("a.txt", "x\n\ny\n")]);
+    call(&folder, "add_line", json!({ "path": "a.txt", "text": "z", "after": "\n", "before": "" })).unwrap();
+    assert_eq!(std::fs::read_to_string(folder.path("a.txt")).unwrap(), "x\n\ny\nz\n");
+}

@@ -69,7 +69,10 @@ impl Arguments for AddLine {
                 .position(|line| line.trim() == wanted.trim())
                 .with_context(|| format!("{} has no line {wanted:?}", self.path))
         };
-        let at = match (&self.after, &self.before) {
+        // Some models fill in every argument, with nothing if need be.
+        let [after, before] =
+            [&self.after, &self.before].map(|line| line.as_ref().filter(|own| !own.trim().is_empty()));
+        let at = match (after, before) {
             (Some(line), _) => find(line)? + 1,
             (None, Some(line)) => find(line)?,
             (None, None) => lines.iter().rposition(|line| !line.trim().is_empty()).map_or(0, |last| last + 1),
@@ -77,8 +80,8 @@ impl Arguments for AddLine {
         // The text begins a line in any case.
         let text = self.text.strip_prefix('\n').unwrap_or(&self.text);
         for (at, line) in (at..).zip(text.trim_end().lines()) {
-            let neighbour = lines.get(if self.before.is_some() { at } else { at.saturating_sub(1) });
-            lines.insert(at, as_item(line, neighbour.map_or("", String::as_str), self.before.is_none()));
+            let neighbour = lines.get(if before.is_some() { at } else { at.saturating_sub(1) });
+            lines.insert(at, as_item(line, neighbour.map_or("", String::as_str), before.is_none()));
         }
         file.change(lines.join("\n") + "\n", format!("Added to {}.", self.path))
     }
