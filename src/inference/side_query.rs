@@ -8,6 +8,7 @@ use crate::base::protocol::{Cancel, Finish, Message, Model, Offer, Question, Req
 use crate::base::text::one_line;
 
 const EXTRACTED_TOKENS: usize = 600;
+const ANY_LINE: &str = r"[^\n]{1,600}";
 
 #[derive(Debug, thiserror::Error)]
 #[error("Stopped.")]
@@ -20,6 +21,17 @@ pub struct SideQuery<'a> {
     pub cancel: &'a Cancel,
     /// Whether `fill` goes to the provider that has the turn.
     pub shared: bool,
+}
+
+/// A conversation in which each example has been answered, and `case` is next.
+pub fn worked_examples(
+    system: String,
+    examples: impl IntoIterator<Item = (String, String)>,
+    case: String,
+) -> Vec<Message> {
+    let shown = |(case, answer)| [Message::own(case), Message::new(Role::Assistant, answer)];
+    let examples = examples.into_iter().flat_map(shown);
+    [Message::new(Role::System, system)].into_iter().chain(examples).chain([Message::own(case)]).collect()
 }
 
 impl SideQuery<'_> {
@@ -40,12 +52,12 @@ impl SideQuery<'_> {
         Ok(self.weigh(prompt, values, &words, sink)?[0])
     }
 
-    /// JSON that fits `schema`, in answer to the last of `messages`. Those before it are examples, and are cached.
-    pub fn extract(&self, messages: Vec<Message>, schema: &Value) -> Result<Value> {
+    /// The answer to the last of `messages`. Those before it are examples, and are cached.
+    fn answer(&self, messages: Vec<Message>, offer: Offer) -> Result<String> {
         let request = Request {
             fixed: Vec::from_iter(Some(messages.len() - 1).filter(|count| *count > 0)),
             messages,
-            offer: Offer { schema: Some(schema.clone()), ..Offer::default() },
+            offer,
             side_query: !self.shared,
             max_tokens: EXTRACTED_TOKENS,
             temperature: Some(0.0),
@@ -54,7 +66,18 @@ impl SideQuery<'_> {
         };
         let reply = self.model.reply(request, &mut drop)?;
         ensure!(reply.finish != Finish::Cancelled, Cancelled);
-        let text = reply.message.content.trim().trim_start_matches("```json").trim_matches('`');
+        Ok(reply.message.content.trim().to_owned())
+    }
+
+    /// One line in answer to the last of `messages`, which matches any `pattern`.
+    pub fn line(&self, messages: Vec<Message>, pattern: Option<String>) -> Result<String> {
+        self.answer(messages, Offer { form: pattern.or(Some(ANY_LINE.into())), ..Offer::default() })
+    }
+
+    /// JSON that fits `schema`, in answer to the last of `messages`.
+    pub fn extract(&self, messages: Vec<Message>, schema: &Value) -> Result<Value> {
+        let text = self.answer(messages, Offer { schema: Some(schema.clone()), ..Offer::default() })?;
+        let text = text.trim_start_matches("```json").trim_matches('`');
         serde_json::from_str(text).context("the model's reply was cut off, or is not JSON")
     }
 

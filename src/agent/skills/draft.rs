@@ -6,10 +6,10 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::file::{Step, texts};
-use super::template::{figure, literal};
+use super::template::{cells, figure, literal};
 use crate::base::protocol::ToolCall;
 use crate::base::store::{Episode, KeptFiles};
-use crate::base::text::tokens;
+use crate::base::text::{is_cjk, tokens};
 use crate::knowledge::search::lexicon;
 use crate::knowledge::search::terms;
 
@@ -58,6 +58,8 @@ pub struct Draft {
     reply: Option<String>,
     /// What the last step gave in this task.
     pub last: String,
+    /// The request, with a place for each input.
+    pub form: String,
 }
 
 /// A value that the request has.
@@ -109,7 +111,7 @@ fn is_program(command: &str, word: &str) -> bool {
 /// Whether `value` is in `text` at `at`, and not as a part of a longer word or number.
 fn stands_at(text: &str, at: usize, value: &str) -> bool {
     let (before, after) = (&text[..at], text.get(at + value.len()..).unwrap_or_default());
-    let joins = |c: char| c.is_alphanumeric() || c == '_';
+    let joins = |c: char| c.is_alphanumeric() && !is_cjk(c) || c == '_';
     let is_number = value.parse::<f64>().is_ok();
     let in_number = before.ends_with(['.', '$', '&'])
         || after.starts_with('>')
@@ -224,16 +226,22 @@ impl Drafter<'_> {
             .rev()
             .filter(|(at, _)| from_results && !CHANGES.contains(&self.steps[*at].label()))
         {
-            let whole = if result.trim_end() == result {
+            let whole = if result.trim_end() == result && self.steps[at].label() != "read_file" {
                 self.expression(at)
             } else {
                 format!("{} | trim", self.expression(at))
             };
-            known.extend([(result.clone(), Ok(self.expression(at))), (result.trim().to_owned(), Ok(whole))]);
+            // The next file may not end its last line.
+            let as_it_is = (result.clone(), Ok(self.expression(at)));
+            known.extend((self.steps[at].label() != "read_file" || text == result).then_some(as_it_is));
+            known.push((result.trim().to_owned(), Ok(whole)));
             let figure = figure(result).filter(|_| result.lines().count() == 1);
             known.extend(
                 figure.map(|figure| (figure.to_owned(), Ok(format!("{} | string | number", self.expression(at))))),
             );
+            for (column, cell) in cells(result).into_iter().filter(|_| self.steps[at].label() == "sql") {
+                known.push((cell, Ok(format!("{} | cell({})", self.expression(at), json!(column)))));
+            }
         }
         known.sort_by_key(|(value, _)| std::cmp::Reverse(value.len()));
         let (mut template, mut fixed, mut from, mut at) = (String::new(), String::new(), 0, 0);
@@ -280,6 +288,19 @@ impl Drafter<'_> {
         self.expression(self.steps.len() - 1)
     }
 
+    /// Adds a step that reads each file which the model was shown, and has copied whole into `text`.
+    fn read_copied(&mut self, text: &str) {
+        for Given { text: name, .. } in self.givens.clone().into_iter().filter(|given| given.kind == "file") {
+            let kept = self.files.get(&name).filter(|kept| kept.before == kept.after);
+            let whole = kept.and_then(|kept| std::str::from_utf8(kept.before.as_ref()?).ok()).unwrap_or_default();
+            let is_read = self.results.iter().any(|result| result.trim() == whole.trim());
+            if !whole.trim().is_empty() && text.contains(whole.trim()) && !is_read {
+                let path = self.template(&name, false).0;
+                self.push("read_file", json!({ "path": path }), whole);
+            }
+        }
+    }
+
     /// Adds a step in which the model writes what it wrote then, from what it had read.
     fn compose(&mut self, target: Option<&str>, result: &str) -> String {
         let sources = self.givens.iter().filter(|given| given.kind == "file" && Some(given.text.as_str()) != target);
@@ -303,6 +324,9 @@ impl Drafter<'_> {
             Value::String(text) => {
                 let relative = text.replace(&format!("{}/", self.episode.workspace), "");
                 let relative = if key == "query" { self.with_files(relative) } else { relative };
+                if key == "content" {
+                    self.read_copied(text);
+                }
                 let (saved, is_place) = (self.givens.clone(), ["path", "from", "to"].contains(&key));
                 let (template, fixed) = self.template(&relative, !is_place);
                 ensure!(!fixed.contains("saved:"), "a step reads a result that was put by, which a skill cannot");
@@ -312,7 +336,9 @@ impl Drafter<'_> {
                         let end = if text.ends_with('\n') { "\n" } else { "" };
                         format!("{{{{ {} }}}}{end}", self.compose(call.arguments["path"].as_str(), text.trim())).into()
                     }
-                    "old" | "new" | "with" | "after" | "before" | "expression" if self.is_composed(&fixed) => {
+                    // The model chose that place itself. The replay shows whether it matters.
+                    "after" | "before" if self.is_composed(&fixed) => Value::Null,
+                    "old" | "new" | "with" | "expression" if self.is_composed(&fixed) => {
                         bail!(
                             "what {} was given depends on what the file held, so it cannot be repeated by rote",
                             call.name
@@ -326,14 +352,27 @@ impl Drafter<'_> {
                 if fixed.trim().is_empty() { template.into() } else { value.clone() }
             }
             Value::Array(items) => items.iter().map(|item| self.value(call, key, item)).collect::<Result<_>>()?,
-            Value::Object(fields) => fields
-                .iter()
-                .map(|(key, field)| Ok((key.clone(), self.value(call, key, field)?)))
-                .collect::<Result<Map<_, _>>>()?
-                .into(),
+            Value::Object(fields) => {
+                let mut values = Map::new();
+                for (key, field) in fields {
+                    let value = self.value(call, key, field)?;
+                    values.extend((!value.is_null() || field.is_null()).then(|| (key.clone(), value)));
+                }
+                values.into()
+            }
             other => other.clone(),
         })
     }
+}
+
+fn form(request: &str, inputs: &[Given]) -> String {
+    let (mut form, mut at) = (String::new(), 0);
+    while let Some(next) = request[at..].chars().next() {
+        let here = inputs.iter().filter(|own| stands_at(request, at, &own.text)).max_by_key(|own| own.text.len());
+        form += &here.map_or(next.to_string(), |own| format!("<{}>", own.name));
+        at += here.map_or(next.len_utf8(), |own| own.text.len());
+    }
+    form
 }
 
 #[derive(Serialize)]
@@ -386,7 +425,6 @@ impl Draft {
         givens.retain(|given| given.is_used);
         givens.sort_by_key(|given| episode.request.to_lowercase().find(&given.text.to_lowercase()));
         let field = |given: &Given| match given.kind {
-            "optional" => (format!("string = {}", json!(given.text)).into(), given.text.clone().into()),
             "number" => ("number".into(), given.text.parse::<u32>().unwrap_or(0).into()),
             kind => (kind.into(), given.text.clone().into()),
         };
@@ -395,6 +433,7 @@ impl Draft {
             input: givens.iter().map(|given| (given.name.clone(), field(given).1)).collect(),
             reply: (lines.len() > 1).then(|| lines.join("\n")),
             last: results.pop().unwrap_or_default(),
+            form: form(&episode.request, &givens),
             steps,
         })
     }

@@ -28,6 +28,15 @@ pub fn figure(text: &str) -> Option<&str> {
     Some(all.iter().find(|found| found.get(1).is_some()).or(all.last())?.get(2)?.as_str())
 }
 
+/// Each column's name and value, of a result that is a table of one row.
+pub fn cells(text: &str) -> Vec<(String, String)> {
+    let rows = csv::ReaderBuilder::new().has_headers(false).from_reader(text.as_bytes()).into_records();
+    match rows.take(3).collect::<Result<Vec<_>, _>>().as_deref() {
+        Ok([names, values]) => names.iter().map(String::from).zip(values.iter().map(String::from)).collect(),
+        _ => Vec::new(),
+    }
+}
+
 /// A value as text: a string as it is, nothing for null, and anything else as JSON.
 pub fn shown(value: &Value) -> String {
     match value {
@@ -57,6 +66,10 @@ fn environment() -> Environment<'static> {
     });
     jinja.add_filter("number", move |text: &str| {
         figure(text).map(String::from).ok_or_else(|| invalid("there is no number in it".into()))
+    });
+    jinja.add_filter("cell", move |text: &str, column: &str| {
+        let found = cells(text).into_iter().find(|(name, _)| name == column).map(|(_, value)| value);
+        found.ok_or_else(|| invalid(format!("it is not one row with a column {column}")))
     });
     jinja.add_filter("urlencode", |text: &str| {
         url::form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>()

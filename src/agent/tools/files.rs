@@ -37,7 +37,10 @@ fn destination(cx: &ToolContext, from: &Path, to: &str) -> Result<PathBuf> {
     if path.is_dir() || to.ends_with(std::path::is_separator) {
         path.push(from.file_name().unwrap_or_default());
     }
-    ensure!(path.symlink_metadata().is_err(), "{} already exists; choose another name", cx.workspace.relative(&path));
+    let kept = path.with_file_name(from.file_name().unwrap_or_default());
+    let [taken, free] = [&path, &kept].map(|own| cx.workspace.relative(own));
+    let advice = if kept.symlink_metadata().is_err() { format!(", such as {free}") } else { String::new() };
+    ensure!(path.symlink_metadata().is_err(), "{taken} already exists; choose another name{advice}");
     Ok(path)
 }
 

@@ -178,7 +178,7 @@ pub struct SortLines {
     path: String,
     #[serde(default)]
     reverse: bool,
-    /// A new file for the result, in place of changing this one
+    /// Leave it out, unless another file is named for the result
     to: Option<String>,
 }
 

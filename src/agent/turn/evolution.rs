@@ -1,14 +1,14 @@
 //! Learning a skill from a task: when to, drafting it, proving it and asking.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use serde_json::json;
 
 use super::calls::Scope;
 use super::{Ask, Learner, Stop, Turn, failures, last_request};
-use crate::agent::skills::{Draft, Report, Skill, SkillSet, gist, shape};
+use crate::agent::skills::{Draft, Report, Skill, SkillSet, shape};
 use crate::agent::tools::SaveSkill;
 use crate::base::config::ApprovalMode;
-use crate::base::protocol::{Cancel, Channel, Effect, Event, Message, Model, Offer, Outcome, Request, ToolCall};
+use crate::base::protocol::{Cancel, Channel, Effect, Event, Message, Outcome, ToolCall};
 use crate::base::store::{Episode, KeptFiles, Session, SkillState, Use};
 use crate::base::text::{count, head, one_line};
 use crate::knowledge::search::lexicon;
@@ -18,6 +18,10 @@ const MANY_CALLS: usize = 5;
 /// The model's share for "correction" from which a request finds fault with the turn before.
 const CORRECTS: f32 = 0.6;
 const NAME_WORDS: usize = 4;
+const DESCRIPTION_CHARS: usize = 600;
+/// The forms of the model's answers to `name` and `job` in `prompts/skills.toml`.
+const NAME: &str = "Name: [a-z]{1,14}( [a-z]{1,14}){1,11}";
+const JOB: &str = r"Job: [^\n]{1,600}";
 /// The score from which a skill with the same inputs and mostly the same tools is taken to be for the same job.
 const NEAR_DUPLICATE: f32 = 0.55;
 /// A single call to one of these is know-how. A single call to any other is no more than the tool.
@@ -211,39 +215,31 @@ impl<'a> Learner<'a> {
         Ok(made.unwrap_or_else(|cause| format!("No skill was saved: {cause}.")))
     }
 
-    /// The model's name and description, or with none loaded, the tools' names and the request's own words.
-    fn christen(self, episode: &Episode, draft: &Draft, cancel: &Cancel) -> Result<(String, String)> {
-        let values = draft.input.iter().filter(|(name, _)| draft.schema[*name] == "string");
-        let general = values.fold(gist(&episode.request), |text, (name, value)| {
-            text.replace(&format!(" {}", crate::agent::skills::shown(value)), &format!(" a {name}"))
-        });
-        let request = one_line(&general, 400);
+    /// The model's name for a draft, or with none loaded, its tools' names.
+    fn name_for(self, draft: &Draft, cancel: &Cancel) -> Result<String> {
         if !self.agent.model.has_local() {
             let mut tools: Vec<_> = draft.steps.iter().map(|step| step.label()).collect();
             tools.dedup();
-            return Ok((tools[..tools.len().min(3)].join("_"), request));
+            return Ok(tools[..tools.len().min(3)].join("_"));
         }
-        let form = r"Name: [a-z]{1,14}( [a-z]{1,14}){1,11}\nDescription: [A-Z][^\n.]{15,200}\.";
-        let request = Request {
-            messages: vec![Message::own(self.agent.about_skills("name", json!({ "request": request }))?)],
-            offer: Offer { form: Some(form.into()), ..Offer::default() },
-            side_query: true,
-            max_tokens: 120,
-            temperature: Some(0.0),
-            cancel: cancel.clone(),
-            ..Request::default()
-        };
-        let text = self.agent.model.reply(request, &mut drop)?.message.content;
-        ensure!(!cancel.is_set(), crate::inference::side_query::Cancelled);
-        let Some((name, description)) = text.trim_start_matches("Name:").split_once("\nDescription:") else {
-            bail!("the model gave it no name")
-        };
-        let name: Vec<_> =
-            name.split_whitespace().filter(|word| !lexicon::is_stop_word(word)).take(NAME_WORDS).collect();
-        Ok((
-            Some(name.join("_")).filter(|name| !name.is_empty()).unwrap_or("routine".into()),
-            description.trim().to_owned(),
-        ))
+        let prompt = self.agent.about_skills("name", json!({ "job": one_line(&draft.form, DESCRIPTION_CHARS) }))?;
+        let text = self.agent.side_query(cancel).line(vec![Message::own(prompt)], Some(NAME.into()))?;
+        let words = text.split_whitespace().skip(1).filter(|word| !lexicon::is_stop_word(word)).take(NAME_WORDS);
+        Ok(Some(words.collect::<Vec<_>>().join("_")).filter(|name| !name.is_empty()).unwrap_or("routine".into()))
+    }
+
+    /// The request with a place for each input. From one that also asks for the skill, the model cuts that part.
+    fn description(self, draft: &Draft, has_wish: bool, cancel: &Cancel) -> Result<String> {
+        let form = one_line(&draft.form, DESCRIPTION_CHARS);
+        if !has_wish || !self.agent.model.has_local() {
+            return Ok(form);
+        }
+        let prompt = self.agent.about_skills("job", json!({ "request": form }))?;
+        let text = self.agent.side_query(cancel).line(vec![Message::own(prompt)], Some(JOB.into()))?;
+        let job = text.trim_start_matches("Job: ").trim_end_matches(['.', '。']);
+        let is_cut = form.to_lowercase().contains(&job.to_lowercase())
+            && draft.input.keys().all(|name| job.contains(&format!("<{name}>")));
+        Ok(if is_cut && !job.is_empty() { job.to_owned() } else { form })
     }
 
     /// The skill that is for the job of a draft already, if one is.
@@ -309,15 +305,15 @@ impl<'a> Learner<'a> {
             }
             _ => {}
         }
-        let (name, description) = match twin {
-            Some(twin) => (twin.name.clone(), twin.description.clone()),
+        let name = match twin {
+            Some(twin) => twin.name.clone(),
             None => {
-                let (name, description) = self.christen(episode, &draft, cancel)?;
-                let name = head(wanted.unwrap_or(&name), 60);
-                let mut names = (1..).map(|n| if n == 1 { name.to_owned() } else { format!("{name}_{n}") });
-                (names.find(|name| shelf.get(name).is_none()).unwrap_or_default(), description)
+                let name = wanted.map_or_else(|| self.name_for(&draft, cancel), |name| Ok(head(name, 60).into()))?;
+                let mut names = (1..).map(|n| if n == 1 { name.clone() } else { format!("{name}_{n}") });
+                names.find(|name| shelf.get(name).is_none()).unwrap_or_default()
             }
         };
+        let description = self.description(&draft, wish.is_some_and(|(_, is_alone)| !is_alone), cancel)?;
         let (episodes, cases): (Vec<_>, Vec<_>) = self.alike(&episode.request)?.into_iter().unzip();
         let mut sessions: Vec<_> = episodes.iter().map(|episode| &episode.session).collect();
         sessions.dedup();
@@ -377,7 +373,9 @@ impl<'a> Learner<'a> {
             .proposal(skill)?
             .map(|version| self.agent.skills.text_of(name, version.number))
             .transpose()?;
-        let later = format!("`hestia skill show {name}` shows it, and `hestia skill approve {name}` makes it active.");
+        let later = format!(
+            "It is not in use yet. `hestia skill show {name}` shows it, and `hestia skill approve {name}` makes it active."
+        );
         if gate.settings().mode == ApprovalMode::Off && (!is_wished || proposed.is_some()) {
             return Ok(later);
         }

@@ -23,6 +23,7 @@ mod research;
 mod retry;
 mod rewriting;
 mod role;
+mod routine;
 mod run;
 mod skill_steps;
 mod steering;
@@ -156,6 +157,8 @@ pub struct Turn {
     pub spent: Vec<Spending>,
     /// The latest run of a skill.
     pub skill: Option<SkillRun>,
+    /// The skill that the model has found the request to be for, and which has yet to run.
+    routine: Option<SkillRun>,
     /// The skill whose instructions it has followed.
     pub followed: Option<String>,
     /// The files that its calls have changed, each with whether that broke it.
@@ -199,7 +202,7 @@ impl Ending {
 
 /// The names that `agent.without` takes.
 pub fn helps() -> Vec<&'static str> {
-    briefing::names().chain(["examples", rewriting::NAME]).chain(checks::names()).collect()
+    briefing::names().chain(["examples", "routines", rewriting::NAME]).chain(checks::names()).collect()
 }
 
 impl Agent {

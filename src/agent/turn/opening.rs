@@ -1,4 +1,4 @@
-//! How a turn begins: with a held action, a skill that the user has named, or the user's message.
+//! How a turn begins: with a held action, a skill that is named or recognised, or the user's message.
 
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
@@ -63,7 +63,10 @@ impl Agent {
             self.memory_work().attend(session);
             return Ok(None);
         }
-        let Some(name) = &ask.skill else { return self.open(session, ask, turn, channel).map(|()| None) };
+        let Some(name) = &ask.skill else {
+            self.open(session, ask, turn, channel)?;
+            return turn.routine.take().map(|run| self.run_direct(session, run, None, ask, turn, channel)).transpose();
+        };
         let skill = self.skills.load()?.runnable(name)?.clone();
         let typed = Ask { text: format!("/{} {}", skill.name, ask.text).trim_end().to_owned(), ..ask.clone() };
         if skill.program().is_err() {

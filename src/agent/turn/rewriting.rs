@@ -25,7 +25,7 @@ impl Agent {
             && self.model.provider().is_none()
             && self.tool(EDIT).is_some()
             // What is asked for would be written over the file that it is to be made from.
-            && briefing::unmade(&self.cx, &ask.text).is_empty();
+            && briefing::named_now(&self.cx, &ask.text).missing.is_empty();
         let path = call.arguments["path"].as_str().filter(|_| is_open);
         let Some((path, before)) = path.and_then(|path| Some((path, self.short_file(session, path)?))) else {
             return Ok(());

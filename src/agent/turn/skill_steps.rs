@@ -32,7 +32,7 @@ pub struct SkillRun {
     version: u32,
     /// What its calls have given so far.
     results: Vec<String>,
-    /// Whether the user has named it, so that its result is the answer.
+    /// Whether it is the whole turn, so that its result is the answer.
     pub is_direct: bool,
     #[serde(skip)]
     pub output: Option<Value>,

@@ -35,6 +35,8 @@ const BUILT_IN: &[(&str, &str)] = built_in!(
     "steps.toml",
     "corrects.j2",
     "suits.j2",
+    "restate.toml",
+    "restated.j2",
     "composes.j2",
     "changes.j2",
     "fates.j2",

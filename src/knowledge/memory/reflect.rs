@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 
 use super::facts::{Fact, is_said};
 use super::{Memory, Target, forget};
-use crate::base::protocol::{Event, Message, Role, Sink};
+use crate::base::protocol::{Event, Message, Sink};
 use crate::base::store::{Job, Pin, PinKind, Session};
 use crate::base::text::{head, one_line, python_json, tail};
-use crate::inference::side_query::{Cancelled, SideQuery};
+use crate::inference::side_query::{Cancelled, SideQuery, worked_examples};
 
 /// The model's share for a fact or a rule from which a message is looked through for what it tells.
 const TELLS: f32 = 0.5;
@@ -57,15 +57,13 @@ fn told(message: &str, side_query: SideQuery, sink: Sink) -> Result<Told> {
         return Ok(Told::default());
     }
     let Wording { system, example } = side_query.prompts.data("told.toml")?;
-    let shown = |Example { message, told }| [Message::own(message), Message::new(Role::Assistant, python_json(&told))];
-    let messages = [Message::new(Role::System, system)].into_iter().chain(example.into_iter().flat_map(shown));
+    let examples = example.into_iter().map(|Example { message, told }| (message, python_json(&told)));
     let list = json!({ "type": "array", "maxItems": 6, "items": { "type": "string", "maxLength": 300 } });
     let schema = json!({
         "type": "object", "properties": { "user": list, "work": list, "rules": list },
         "required": ["user", "work", "rules"], "additionalProperties": false,
     });
-    let mut told: Told =
-        serde_json::from_value(side_query.extract(messages.chain([Message::own(text)]).collect(), &schema)?)?;
+    let mut told: Told = serde_json::from_value(side_query.extract(worked_examples(system, examples, text), &schema)?)?;
     for list in [&mut told.user, &mut told.work, &mut told.rules] {
         list.retain(|text| is_said(text, message, true) && !crate::base::secrets::is_told_in(text));
     }

@@ -68,9 +68,9 @@ pub fn named(cx: &ToolContext, listing: &[String], text: &str) -> Named {
     }
 }
 
-/// The files that a text names, and that are not there.
-pub fn unmade(cx: &ToolContext, text: &str) -> Vec<String> {
-    named(cx, &cx.workspace.list(cx.workspace.root()).files, text).missing
+/// The same, for the workspace as it is now.
+pub fn named_now(cx: &ToolContext, text: &str) -> Named {
+    named(cx, &cx.workspace.list(cx.workspace.root()).files, text)
 }
 
 fn distinct(names: impl Iterator<Item = String>) -> Vec<String> {

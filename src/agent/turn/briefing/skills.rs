@@ -5,7 +5,8 @@ use serde_json::json;
 
 use super::Briefing;
 use crate::agent::skills::{Body, Skill, describe_inputs};
-use crate::agent::turn::Agent;
+use crate::agent::turn::skill_steps::SkillRun;
+use crate::agent::turn::{Agent, routine};
 use crate::base::protocol::{Event, Model, Sink};
 use crate::base::text::{self, one_line};
 use crate::knowledge::search;
@@ -53,7 +54,19 @@ pub fn provide(briefing: &mut Briefing, sink: Sink) -> Result<String> {
     }
     // A provider is told of each, and a local model only of one that it has judged aside to suit.
     let is_local = agent.model.provider().is_none();
+    let is_alone = ask.piped.is_none() && ask.files.is_empty() && ask.images.is_empty();
+    let may_run = is_local && is_alone && !agent.cx.gate.is_planning() && agent.has_help("routines");
     for skill in agent.skills.matches(&shelf, &ask.text)?.iter().take(TRIED).map(|found| found.skill) {
+        if let Some(form) = skill.form().filter(|_| may_run && !skill.is_named_in(&ask.text)) {
+            // Offered a skill for nearly the same job, a small model runs it.
+            let Some(routine) = routine::recognised(agent, skill, &form, ask, sink)? else { continue };
+            if skill.needs.lacking().is_none() {
+                sink(Event::Notice(format!("Taken as: {}", routine.job)));
+                briefing.turn.routine = Some(SkillRun::direct(&skill.name, routine.input));
+                briefing.turn.helps.push("routines");
+                return Ok(String::new());
+            }
+        }
         let description = one_line(&skill.description, 300);
         let values = json!({ "description": description, "request": one_line(&ask.text, 300) });
         if is_local && agent.side_query(&ask.cancel).judge("suits.j2", values, ["same", "different"], sink)? < SUITS {

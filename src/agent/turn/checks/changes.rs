@@ -22,7 +22,7 @@ fn is_change(Review { agent, .. }: Review, call: &ToolCall) -> bool {
 /// A new file under a name that the request gives loses nothing.
 fn is_new(Review { agent, ask, .. }: Review, call: &ToolCall) -> bool {
     call.name == "write_file"
-        && briefing::unmade(&agent.cx, &ask.text).iter().any(|name| call.arguments["path"] == *name)
+        && briefing::named_now(&agent.cx, &ask.text).missing.iter().any(|name| call.arguments["path"] == *name)
 }
 
 /// Whether the request alone says what is to be done, and no approval or skill does.
@@ -61,8 +61,7 @@ pub fn misplaced(review: Review, calls: &[ToolCall], _: Sink) -> Result<Option<V
     let Some(name) = written.filter(|_| is_by_request(review) && !turn.helps.contains(&"misplaced")) else {
         return Ok(None);
     };
-    let Named { files, missing } =
-        briefing::named(&agent.cx, &agent.cx.workspace.list(agent.cx.workspace.root()).files, &ask.text);
+    let Named { files, missing } = briefing::named_now(&agent.cx, &ask.text);
     let is_source = files.iter().any(|own| own == name) && turn.changed.iter().all(|(own, _)| own != name);
     Ok((is_source && !missing.is_empty()).then(|| json!({ "name": name, "unmade": missing })))
 }

@@ -56,7 +56,12 @@ pub fn false_success(review: Review, answer: &str, sink: Sink) -> Result<Option<
     let is_unseen = review.agent.tool(name).is_some() && !shown.contains(name) && !described.contains(name);
     let is_miswritten = name == "sql" && tables::are_any(&review.agent.cx)
         || path.is_some_and(|path| path.is_file()) && review.agent.tool(name).is_some_and(|tool| !tool.read_only());
-    let has_slipped = is_unseen && review.needs(&["change", "both"], sink)?;
+    // It may have made up a name that is taken. One that the user gave is theirs to change.
+    let is_own_name = |to: &str| {
+        !review.ask.text.contains(to) && review.agent.cx.workspace.resolve(to).is_ok_and(|path| path.is_file())
+    };
+    let is_misnamed = last.call.arguments["to"].as_str().is_some_and(is_own_name);
+    let has_slipped = is_misnamed || is_unseen && review.needs(&["change", "both"], sink)?;
     if !is_miswritten && !has_slipped && reports(review.asker(), answer, &["missing", "fault"], sink)? > 1.0 - BELIEVED
     {
         return Ok(None);
@@ -66,8 +71,11 @@ pub fn false_success(review: Review, answer: &str, sink: Sink) -> Result<Option<
         // The tool that it is stuck on may be the wrong one. An edit is mended by being written out.
         tools.retain(|own| *own != name || name == "edit_file");
     }
-    if failures::is_missed_edit(last) && !briefing::unmade(&review.agent.cx, &review.ask.text).is_empty() {
+    if failures::is_missed_edit(last) && !briefing::named_now(&review.agent.cx, &review.ask.text).missing.is_empty() {
         tools.retain(|own| *own != name);
+    }
+    if is_misnamed {
+        tools = vec![name];
     }
     if is_unseen
         && is_miswritten
@@ -105,8 +113,7 @@ pub fn unopened(review: Review, _: &str, _: Sink) -> Result<Option<Value>> {
     if !is_open(review) || !turn.steps.is_empty() || agent.tool("read_file").is_none() {
         return Ok(None);
     }
-    let mut files =
-        briefing::named(&agent.cx, &agent.cx.workspace.list(agent.cx.workspace.root()).files, &ask.text).files;
+    let mut files = briefing::named_now(&agent.cx, &ask.text).files;
     files.retain(|name| Format::of(name.as_ref()).is_media() && !ask.text.contains(&format!("@{name}")));
     Ok((!files.is_empty()).then(|| json!({ "files": files, "tools": ["read_file"] })))
 }

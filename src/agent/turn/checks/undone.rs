@@ -32,8 +32,7 @@ pub fn undone(review: Review, answer: &str, sink: Sink) -> Result<Option<Value>>
         let owed = json!({ "is_picture": true, "named": drawing[..1], "tools": drawing });
         return Ok((!review.is_excused(answer, sink)?).then_some(owed));
     }
-    let listing = agent.cx.workspace.list(agent.cx.workspace.root()).files;
-    let Named { mut files, mut missing } = briefing::named(&agent.cx, &listing, &ask.text);
+    let Named { mut files, mut missing } = briefing::named_now(&agent.cx, &ask.text);
     let is_untouched = |name: &String| turn.changed.iter().all(|(own, _)| !own.ends_with(name));
     files.retain(is_untouched);
     missing.retain(is_untouched);

@@ -9,8 +9,10 @@ use super::changes::is_by_request;
 use super::claims::offered;
 use super::judgement::once;
 use crate::agent::turn::briefing::{self, Named};
-use crate::base::protocol::{Message, Outcome, Role, Sink, ToolCall};
+use crate::agent::turn::preamble::{Local, signature};
+use crate::base::protocol::{Outcome, Sink, ToolCall};
 use crate::base::text::{head, python_json};
+use crate::inference::side_query::worked_examples;
 
 pub const NAME: &str = "unfinished";
 const MOST_STEPS: usize = 6;
@@ -42,9 +44,9 @@ fn plan(review: Review) -> Result<Vec<Planned>> {
     let Wording { system, tools, example } = review.agent.prompts.data("steps.toml")?;
     let shown = |Example { request, steps }| {
         let steps: Vec<_> = steps.into_iter().map(|(step, tool)| json!({ "step": step, "tool": tool })).collect();
-        [Message::own(request), Message::new(Role::Assistant, python_json(&json!({ "steps": steps })))]
+        (request, python_json(&json!({ "steps": steps })))
     };
-    let messages = [Message::new(Role::System, system)].into_iter().chain(example.into_iter().flat_map(shown));
+    let messages = worked_examples(system, example.into_iter().map(shown), head(&review.ask.text, READ_BYTES).into());
     let step = json!({
         "type": "object", "properties": { "step": { "type": "string", "maxLength": 160 }, "tool": { "enum": tools } },
         "required": ["step", "tool"], "additionalProperties": false,
@@ -53,8 +55,7 @@ fn plan(review: Review) -> Result<Vec<Planned>> {
         "type": "object", "properties": { "steps": { "type": "array", "maxItems": MOST_STEPS, "items": step } },
         "required": ["steps"], "additionalProperties": false,
     });
-    let request = Message::own(head(&review.ask.text, READ_BYTES));
-    let listed = review.asker().extract(messages.chain([request]).collect(), &schema)?;
+    let listed = review.asker().extract(messages, &schema)?;
     let mut steps = Vec::<Planned>::deserialize(&listed["steps"]).unwrap_or_default();
     let (cx, listing) = (&review.agent.cx, review.agent.cx.workspace.list(review.agent.cx.workspace.root()).files);
     let named = |own: &Planned| briefing::named(cx, &listing, &own.step);
@@ -114,7 +115,12 @@ pub fn unfinished(review: Review, answer: &str, sink: Sink) -> Result<Option<Val
     };
     let looking = (!calls.is_empty()).then(|| "read_file".to_owned());
     let tools = offered(review, [tool.clone()].into_iter().chain(looking).collect());
-    Ok((!review.is_excused(answer, sink)?).then(|| json!({ "step": step, "tool": tool, "tools": tools })))
+    // Knowing a tool only by name, it would fill whichever arguments the grammar offers.
+    let Local { shown, described, .. } = Local::of(agent)?;
+    let unseen = agent.tool(tool).filter(|_| !shown.contains(tool) && !described.contains(tool));
+    let values =
+        json!({ "step": step, "tool": tool, "tools": tools, "about": unseen.map(|own| signature(own.spec(), true)) });
+    Ok((!review.is_excused(answer, sink)?).then_some(values))
 }
 
 /// Whether the request has been split into steps, and something has been changed for them. What is left is then for this check.
