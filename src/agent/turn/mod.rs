@@ -159,6 +159,8 @@ pub struct Turn {
     pub skill: Option<SkillRun>,
     /// The skill that the model has found the request to be for, and which has yet to run.
     routine: Option<SkillRun>,
+    /// A skill of steps that the model has been told of.
+    offered: Option<String>,
     /// The skill whose instructions it has followed.
     pub followed: Option<String>,
     /// The files that its calls have changed, each with whether that broke it.

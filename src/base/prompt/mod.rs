@@ -35,6 +35,7 @@ const BUILT_IN: &[(&str, &str)] = built_in!(
     "steps.toml",
     "corrects.j2",
     "suits.j2",
+    "timing.j2",
     "restate.toml",
     "restated.j2",
     "composes.j2",

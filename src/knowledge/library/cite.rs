@@ -121,6 +121,16 @@ impl Quote<'_> {
     }
 }
 
+/// Whether an answer adds something to its question that no passage has, where they bear on only a part of that.
+/// With none of its words they may be in another language, and with all of them the answer may be a paraphrase.
+pub fn is_unfounded(question: &str, answer: &str, passages: &[Passage]) -> bool {
+    let asked = Wanted::new(question);
+    let best = passages.iter().map(|own| asked.share(&own.in_context(&own.text))).fold(0.0, f32::max);
+    (RESTS..1.0).contains(&best)
+        && Wanted::new(answer).beyond(question).len() > 0
+        && cite(question, answer, passages).0.is_empty()
+}
+
 /// The fewest sentences that hold what an answer adds to its question, and the answer's names that no passage has.
 pub fn cite(question: &str, answer: &str, passages: &[Passage]) -> (Vec<Citation>, Vec<String>) {
     let quotes: Vec<_> = passages

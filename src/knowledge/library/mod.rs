@@ -19,7 +19,7 @@ use crate::base::text::is_cjk;
 use crate::inference::embed::MiniLm;
 use crate::inference::senses::Senses;
 
-pub use cite::cite;
+pub use cite::{cite, is_unfounded};
 pub use evidence::shown;
 pub use ingest::{Failed, NO_DOCUMENT, Report, passages};
 pub use search::Hit;

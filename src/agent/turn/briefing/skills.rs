@@ -13,8 +13,9 @@ use crate::knowledge::search;
 
 /// How many skills are looked at for a request.
 const TRIED: usize = 3;
-/// The local model's share for "same" from which a skill is put before it.
-const SUITS: f32 = 0.5;
+/// The local model's share for "same" from which a skill is put before it. A description says more than a request
+/// does, so that even the right skill seldom gets half.
+const SUITS: f32 = 0.25;
 
 /// A skill's instructions. Those over a quarter of the window are cut to their start and what bears on `request`.
 pub fn instructions(agent: &Agent, skill: &Skill, request: &str, sink: Sink) -> Result<String> {
@@ -79,6 +80,7 @@ pub fn provide(briefing: &mut Briefing, sink: Sink) -> Result<String> {
                 let inputs = program.map(|program| describe_inputs(&program.input)).unwrap_or_default();
                 let values = json!({ "name": skill.name, "inputs": inputs, "description": description });
                 offers.push(briefing.phrase("skill_offer", values)?);
+                briefing.turn.offered = Some(skill.name.clone());
             }
         }
         if is_local && !offers.is_empty() {

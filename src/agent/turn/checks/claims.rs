@@ -163,3 +163,12 @@ pub fn unsaved(review: Review, _: &str, sink: Sink) -> Result<Option<Value>> {
         && review.needs(&["skill"], sink)?;
     Ok(is_owed.then(|| json!({ "tools": [SAVE] })))
 }
+
+/// The model has judged a skill to be for this request, and has made no call. What is to be done later is scheduled instead.
+pub fn unused_skill(review: Review, _: &str, sink: Sink) -> Result<Option<Value>> {
+    let Some(name) = review.turn.offered.as_ref().filter(|_| is_open(review) && review.turn.steps.is_empty()) else {
+        return Ok(None);
+    };
+    let is_for_later = review.judge("timing.j2", ["yes", "no"], sink)? >= BELIEVED;
+    Ok((!is_for_later && review.is_sound(sink)?).then(|| json!({ "name": name, "tools": ["skill"] })))
+}

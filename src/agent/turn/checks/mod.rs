@@ -79,12 +79,13 @@ const OF_CHANGES: [(&str, ChangeCheck, Remedy); 3] = [
 
 /// The phrase `NAME` goes to the model, and `NAME_left` to the user, where there are such.
 /// Those that want a call come first: an answer that stands in for one is dropped, so its wording does not matter.
-const OF_ANSWERS: [(&str, AnswerCheck, Remedy); 13] = [
+const OF_ANSWERS: [(&str, AnswerCheck, Remedy); 15] = [
     ("call_as_prose", claims::call_as_prose, Remedy::Call),
     ("still_broken", steps::still_broken, Remedy::Call),
     ("unsubmitted", claims::unsubmitted, Remedy::Call),
     ("false_success", claims::false_success, Remedy::Call),
     ("unsaved", claims::unsaved, Remedy::Call),
+    ("unused_skill", claims::unused_skill, Remedy::Call),
     (unfinished::NAME, unfinished::unfinished, Remedy::Call),
     ("undone", undone::undone, Remedy::Call),
     ("unopened", claims::unopened, Remedy::Call),
@@ -93,6 +94,7 @@ const OF_ANSWERS: [(&str, AnswerCheck, Remedy); 13] = [
     ("borrowed", sources::borrowed, Remedy::Words),
     ("other_script", sources::other_script, Remedy::Script),
     ("unsourced", sources::in_answer, Remedy::Words),
+    ("uncited", sources::uncited, Remedy::Words),
 ];
 
 pub fn names() -> impl Iterator<Item = &'static str> {

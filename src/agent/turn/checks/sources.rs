@@ -7,7 +7,7 @@ use super::Review;
 use crate::agent::turn::preamble::Local;
 use crate::base::protocol::{Outcome, Role, Sink, Step};
 use crate::base::text::{one_line, tokens};
-use crate::knowledge::library::is_latin;
+use crate::knowledge::library::{is_latin, is_unfounded};
 
 /// A shorter text in quotation marks is a name or a title.
 const QUOTATION_CHARS: usize = 30;
@@ -123,6 +123,20 @@ pub fn in_answer(review: Review, answer: &str, sink: Sink) -> Result<Option<Valu
     let unquoted = objection(review, Vec::new(), answer, &calls);
     let is_own = unquoted.as_ref() != Some(&values) && agent.model.provider().is_none() && composes(review, sink)?;
     Ok(if is_own { unquoted } else { Some(values) })
+}
+
+/// The library had passages for a question, and the answer is the model's own without saying so.
+pub fn uncited(review: Review, answer: &str, sink: Sink) -> Result<Option<Value>> {
+    let Review { agent, session, ask, turn } = review;
+    let request = session.messages.iter().rfind(|own| own.is_request());
+    let has_only_passages = request.is_some_and(|own| own.files.is_empty() && own.recalled.trim().is_empty())
+        && turn.steps.iter().all(|step| step.call.name == "library_search");
+    let is_own = has_only_passages
+        && agent.model.provider().is_none()
+        && is_unfounded(&ask.text, answer, &agent.cx.quoted())
+        && !review.is_excused(answer, sink)?
+        && !composes(review, sink)?;
+    Ok(is_own.then(|| json!({})))
 }
 
 pub fn in_file(review: Review, Step { call, outcome, .. }: &Step) -> Option<Value> {

@@ -75,13 +75,8 @@ pub fn undone(review: Review, answer: &str, sink: Sink) -> Result<Option<Value>>
         let at = named.iter().take_while(|name| *name == RUNNING[0]).count();
         named.splice(at..at, offered(review, vec!["write_file".into()]));
     }
-    if turn.helps.contains(&"skills") && turn.followed.is_none() && turn.skill.is_none() {
-        // One has been offered, which the model has judged to suit. Beside other tools, it would be passed over.
-        let others = if turn.steps.is_empty() { Vec::new() } else { named };
-        named = [offered(review, vec!["skill".into()]), others].concat();
-    }
     named.extend(agent.occasional(ask).map(|tool| tool.spec().name.clone()));
-    let reading = (!is_run && !review.has_sources() && named != ["skill"]).then(|| "read_file".to_owned());
+    let reading = (!is_run && !review.has_sources()).then(|| "read_file".to_owned());
     let remote = turn.remote.iter().map(|tool| tool.spec().name.clone());
     let tools: Vec<_> = named.iter().cloned().chain(reading).chain(remote).collect();
     Ok((!named.is_empty())

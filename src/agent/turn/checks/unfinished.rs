@@ -95,8 +95,7 @@ pub fn unfinished(review: Review, answer: &str, sink: Sink) -> Result<Option<Val
     let urged = turn.helps.iter().filter(|name| **name == NAME).count();
     // A model that holds the step to be done may look at the file instead.
     let has_declined = urged > 0 && turn.steps.last().is_some_and(|last| last.call.name == "read_file");
-    let is_for_skill = turn.skill.is_some() || turn.helps.contains(&"skills") && turn.steps.is_empty();
-    if !is_by_request(review) || has_declined || is_for_skill {
+    if !is_by_request(review) || has_declined || turn.skill.is_some() {
         return Ok(None);
     }
     let is_order =

@@ -417,3 +417,18 @@ fn no_query_is_forced_where_there_is_no_table() {
     rig.turn("which port does a.json give?", [says("It is 5432."), says("It is 51.")]);
     assert_eq!(rig.forced(), [false, false]);
 }
+
+#[test]
+fn an_answer_that_the_librarys_passages_do_not_have_is_handed_back_unless_it_says_so() {
+    let question = "who paid for the heron survey?";
+    for (answer, verdict, is_handed_back) in
+        [("Acme did.", "result", true), ("Acme may have.", "missing", false), ("It ran in spring.", "result", false)]
+    {
+        let mut rig = Rig::new(&[("birds.md", "The heron survey ran in spring.")]);
+        let file = rig.folder.path("birds.md").display().to_string();
+        rig.agent.cx.library.sync(&[file], false, &Cancel::default(), &mut drop).unwrap();
+        rig.agent.settings.budget.without = vec!["nearby".into()];
+        rig.judges(ADMITS, verdict);
+        assert_eq!(rig.turn(question, [says(answer)]).helps.contains(&"uncited"), is_handed_back, "{answer}");
+    }
+}

@@ -15,7 +15,7 @@ fn routine(word: &str, from: &str, to: &str, (count, tally): (u8, &str)) -> [Rep
     [runs(&format!("grep '{word}' {from} > {to}")), runs(&format!("wc -l < {to}")), write]
 }
 
-fn saves(arguments: Value) -> Reply {
+pub fn saves(arguments: Value) -> Reply {
     calls(&[("save_skill", arguments)])
 }
 
@@ -24,7 +24,7 @@ impl Rig {
         self.agent.skills.load().unwrap().skills.into_iter().filter(|skill| skill.learned.is_some()).collect()
     }
 
-    fn taught(agrees: Option<Consent>) -> Self {
+    pub fn taught(agrees: Option<Consent>) -> Self {
         let mut rig = Rig::new(&LOGS);
         rig.send(REQUEST, routine("ERROR", "app.log", "bad.txt", (2, "n.txt")));
         assert!(rig.learned().is_empty());
@@ -32,23 +32,6 @@ impl Rig {
         assert_has(&rig.turn("Great, save that as a skill", [saves(json!({}))]).answer, "passed 1 of 1");
         rig
     }
-}
-
-#[test]
-fn a_saved_routine_is_offered_in_a_new_session_and_runs_on_new_inputs_only_if_the_model_calls_it() {
-    let mut rig = Rig::taught(Some(Consent::Once));
-    assert_eq!(rig.skill("fine_job").learned.unwrap()["sessions"], json!([rig.session.id]));
-    let request = "pick the WARN lines out of web.log into odd.txt and put their count in m.txt";
-    for verdict in ["different", "same"] {
-        rig.new_session();
-        rig.judges(SUITS, verdict);
-        assert!(rig.turn(request, []).skill.is_none() && !rig.folder.path("odd.txt").exists());
-        assert_eq!(rig.last_read(0).contains("fine_job"), verdict == "same");
-    }
-    let input = json!({ "word": "WARN", "source": "web.log", "target": "odd.txt", "target_2": "m.txt" });
-    let turn = rig.turn(request, [calls(&[("skill", json!({ "name": "fine_job", "input": input }))])]);
-    assert!(turn.skill.is_some(), "{turn:?}");
-    assert_eq!((rig.folder.read("odd.txt"), rig.folder.read("m.txt")), ("WARN d\n".into(), "1\n".into()));
 }
 
 #[test]
@@ -130,7 +113,10 @@ fn a_page_is_replayed_from_the_record_and_forgetting_drops_the_record() {
         calls(&[("write_file", json!({ "path": "p.txt", "content": "kumquat prices" }))]),
         saves(json!({ "name": "grab" })),
     ];
+    let replies = replies.into_iter().chain([says("Done."), says("Job: download <url> to <target>")]);
+    rig.script.borrow_mut().leaves_forms = true;
     rig.send(&format!("download {url} to p.txt and save it as a skill called grab"), replies);
+    assert_eq!(rig.skill("grab").description, "download <url> to <target>");
     assert_has(&rig.skill("grab").text, "steps[0].output.body");
     assert_eq!((rig.skill("grab").state, server.requests().len()), (SkillState::Active, 1));
     rig.forget("kumquat");

@@ -7,6 +7,7 @@ mod forgetting;
 mod learning;
 mod memory;
 mod retry;
+mod routines;
 mod skills;
 mod steering;
 mod steps;
@@ -33,6 +34,7 @@ const INTENT: &str = "What does each user want";
 const CHANGES: &str = "What is to be done";
 const ADMITS: &str = "What does each reply of an assistant report";
 const CORRECTS: &str = "An assistant has carried out";
+const RESTATED: &str = "Each request was restated";
 const SUITS: &str = "Each skill does one job";
 
 #[derive(Default)]
@@ -92,7 +94,7 @@ impl Model for Scripted {
             return Ok(says(&json!({ "steps": steps }).to_string()));
         }
         if request.offer.form.as_ref().is_some_and(|form| form.starts_with("Name: ")) {
-            return Ok(says("Name: the fine job\nDescription: Do the job."));
+            return Ok(says("Name: the fine job"));
         }
         if let Some(form) = request.offer.form.as_ref().filter(|form| form.contains(": ") && !script.leaves_forms) {
             anyhow::ensure!(!script.fails_at_forms, "out of order");

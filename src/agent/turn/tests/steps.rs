@@ -53,3 +53,15 @@ fn a_skill_that_is_only_said_to_be_saved_is_asked_for() {
     rig.turn("keep that", [says("I have saved it."), calls(&[("save_skill", json!({}))])]);
     assert_eq!(rig.seen(1).offer.among, ["save_skill"]);
 }
+
+#[test]
+fn a_move_onto_a_name_that_the_model_chose_is_tried_again_and_one_that_the_user_gave_is_not() {
+    for (request, is_retried) in [("put b.txt in old", true), ("move b.txt to old/a.txt", false)] {
+        let mut rig = Rig::new(&[("b.txt", "b"), ("old/a.txt", "a")]);
+        rig.judges(ADMITS, "fault");
+        rig.turn(request, [calls(&[("move_file", json!({ "from": "b.txt", "to": "old/a.txt" }))])]);
+        assert_has(&rig.last_read(1), "such as old/b.txt");
+        let held_to = rig.script.borrow().seen.get(2).map(|request| request.offer.among.clone());
+        assert_eq!(held_to, is_retried.then(|| vec!["move_file".to_owned()]));
+    }
+}
