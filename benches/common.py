@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 PROGRAM = os.environ.get("HESTIA_BIN", str(Path(__file__).resolve().parents[1] / "target/release/hestia"))
-MODEL = os.environ.get("HESTIA_BENCH_MODEL", "smollm2-1.7b")
+MODEL = os.environ.get("HESTIA_BENCH_MODEL", "smollm3-3b")
 
 
 class Home:

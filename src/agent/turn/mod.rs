@@ -159,7 +159,7 @@ pub struct Turn {
     pub skill: Option<SkillRun>,
     /// The skill that the model has found the request to be for, and which has yet to run.
     routine: Option<SkillRun>,
-    /// A skill of steps that the model has been told of.
+    /// A skill of steps that the model has been told of, and could run.
     offered: Option<String>,
     /// The skill whose instructions it has followed.
     pub followed: Option<String>,

@@ -13,6 +13,8 @@ use serde_json::Value;
 use crate::app::App;
 use crate::base::text::one_line;
 
+const KEPT: [&str; 3] = ["config.toml", "prompts", "cache"];
+
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Check {
@@ -150,10 +152,24 @@ impl Runner {
         Ok(reply)
     }
 
+    /// Clears the home of what earlier tasks have left, but for the cache, which only saves time.
+    fn clear(&self) -> Result<()> {
+        for entry in self.home.path().read_dir()? {
+            let (path, kind) = entry.and_then(|entry| Ok((entry.path(), entry.file_type()?)))?;
+            match () {
+                () if KEPT.iter().any(|name| path.ends_with(name)) => {}
+                () if kind.is_dir() => std::fs::remove_dir_all(path)?,
+                () => std::fs::remove_file(path)?,
+            }
+        }
+        Ok(())
+    }
+
     pub fn run(&self, task: &Task) -> Outcome {
         let mut helps = std::collections::BTreeSet::new();
         let began = Instant::now();
         let mut attempt = || {
+            self.clear().context("What the last task left cannot be removed")?;
             let (folder, mut reply) = (tempfile::tempdir()?, Value::Null);
             for (name, content) in &task.files {
                 let path = folder.path().join(name);
@@ -171,4 +187,17 @@ impl Runner {
         let fault = attempt().err().map(|error| format!("{error:#}"));
         Outcome { id: task.id.clone(), kind: task.kind.clone(), seconds: began.elapsed().as_secs_f64(), helps, fault }
     }
+}
+
+#[test]
+fn a_task_finds_the_users_settings_and_nothing_of_the_task_before() {
+    let own = tempfile::tempdir().unwrap();
+    std::fs::write(own.path().join("config.toml"), "").unwrap();
+    let runner = Runner::new(&crate::testing::app(own.path()), "any", Duration::ZERO).unwrap();
+    let home = runner.home.path();
+    std::fs::create_dir(home.join("memories")).unwrap();
+    ["state.db", "memories/USER.md"].iter().for_each(|name| std::fs::write(home.join(name), "x").unwrap());
+    runner.clear().unwrap();
+    let left: BTreeSet<_> = home.read_dir().unwrap().map(|entry| entry.unwrap().file_name()).collect();
+    assert_eq!(left, ["config.toml".into(), "prompts".into()].into());
 }

@@ -43,7 +43,9 @@ impl Query {
         let is_comment = |token: &str| ["--", "/*"].iter().any(|start| token.trim_start().starts_with(start));
         let query = Self { tokens: all.filter(|token| !is_comment(token)).map(String::from).collect() };
         if !["select", "with"].contains(&&*query.word(0)) {
-            bail!("a query has to begin with SELECT or WITH; export_table writes a result to a file");
+            bail!(
+                "a query has to begin with SELECT or WITH. To change a table, call export_table with its file, and a SELECT that gives it as it is to be"
+            );
         }
         Ok(query)
     }

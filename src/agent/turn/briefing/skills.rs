@@ -7,7 +7,7 @@ use super::Briefing;
 use crate::agent::skills::{Body, Skill, describe_inputs};
 use crate::agent::turn::skill_steps::SkillRun;
 use crate::agent::turn::{Agent, routine};
-use crate::base::protocol::{Event, Model, Sink};
+use crate::base::protocol::{Event, Model, Sink, parameters};
 use crate::base::text::{self, one_line};
 use crate::knowledge::search;
 
@@ -39,6 +39,13 @@ fn follow(briefing: &mut Briefing, skill: &Skill, sink: Sink) -> Result<String> 
     sink(Event::Notice(format!("Following the skill {}.", skill.name)));
     briefing.turn.followed = Some(skill.name.clone());
     instructions(briefing.agent, skill, &briefing.ask.text, sink)
+}
+
+/// Whether the conversation has a file for each that a skill reads. Held to the skill without, a model makes one up.
+fn has_its_files(Briefing { history, message, .. }: &Briefing, skill: &Skill) -> bool {
+    let inputs = skill.program().into_iter().flat_map(|program| parameters(&program.input));
+    let wanted = inputs.filter(|(_, field, required)| *required && field["format"] == "file").count();
+    wanted <= history.iter().chain([message]).map(|own| own.files.len()).sum()
 }
 
 pub fn provide(briefing: &mut Briefing, sink: Sink) -> Result<String> {
@@ -80,7 +87,7 @@ pub fn provide(briefing: &mut Briefing, sink: Sink) -> Result<String> {
                 let inputs = program.map(|program| describe_inputs(&program.input)).unwrap_or_default();
                 let values = json!({ "name": skill.name, "inputs": inputs, "description": description });
                 offers.push(briefing.phrase("skill_offer", values)?);
-                briefing.turn.offered = Some(skill.name.clone());
+                briefing.turn.offered = has_its_files(briefing, skill).then(|| skill.name.clone());
             }
         }
         if is_local && !offers.is_empty() {

@@ -7,6 +7,7 @@ use super::Review;
 use super::changes::{MOST_WORDS, taken_out};
 use super::claims::{is_open, offered};
 use super::judgement::{BELIEVED, CLEAR, SURE, gist};
+use crate::agent::tools::tables;
 use crate::agent::turn::briefing::{self, Named};
 use crate::agent::turn::preamble::Local;
 use crate::base::protocol::{Outcome, Sink, Step, Tool};
@@ -74,6 +75,12 @@ pub fn undone(review: Review, answer: &str, sink: Sink) -> Result<Option<Value>>
         named.retain(|name| !["edit_file", "add_line", "write_file"].contains(&name.as_str()));
         let at = named.iter().take_while(|name| *name == RUNNING[0]).count();
         named.splice(at..at, offered(review, vec!["write_file".into()]));
+        // Rows that have been queried are better written by code than copied out.
+        let has_rows = turn.steps.iter().any(|step| step.call.name == "sql" && step.outcome == Outcome::Ok);
+        if has_rows && missing.iter().all(|name| tables::is_table(name)) {
+            named.retain(|name| name != "export_table");
+            named.splice(..0, offered(review, vec!["export_table".into()]));
+        }
     }
     named.extend(agent.occasional(ask).map(|tool| tool.spec().name.clone()));
     let reading = (!is_run && !review.has_sources()).then(|| "read_file".to_owned());

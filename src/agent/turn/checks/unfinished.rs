@@ -10,7 +10,7 @@ use super::claims::offered;
 use super::judgement::once;
 use crate::agent::turn::briefing::{self, Named};
 use crate::agent::turn::preamble::{Local, signature};
-use crate::base::protocol::{Outcome, Sink, ToolCall};
+use crate::base::protocol::{Outcome, Sink, Step, Tool, ToolCall};
 use crate::base::text::{head, python_json};
 use crate::inference::side_query::worked_examples;
 
@@ -19,6 +19,7 @@ const MOST_STEPS: usize = 6;
 const READ_BYTES: usize = 900;
 /// One call to any of these may do several steps.
 const OPEN_ENDED: [&str; 4] = ["terminal", "python", "skill", "delegate_task"];
+const BETWEEN_FILES: [&str; 2] = ["copy_lines", "move_lines"];
 
 /// `prompts/steps.toml`.
 #[derive(Deserialize)]
@@ -64,13 +65,23 @@ fn plan(review: Review) -> Result<Vec<Planned>> {
         let Named { files, missing } = named(later);
         later.tool == earlier.tool && files.iter().chain(&missing).all(|name| earlier.step.contains(name))
     });
-    for own in steps.iter_mut().filter(|own| own.tool == "copy_file") {
-        // With no file to copy, it is a result that goes into the new one.
+    let has_source = |tool: &dyn Tool| tool.spec().parameters().any(|(name, ..)| name == "from");
+    for own in steps.iter_mut().filter(|own| review.agent.tool(&own.tool).is_some_and(has_source)) {
+        // With no file to take from, it is a result that goes into the new one.
         if matches!(named(own), Named { files, missing } if files.is_empty() && missing.len() == 1) {
             own.tool = "write_file".into();
         }
     }
-    Ok(steps)
+    // Lines cannot go from one file to another where there is only one. Such a request is a single edit.
+    let Named { files, missing } = briefing::named(cx, &listing, &review.ask.text);
+    let is_impossible = files.len() + missing.len() == 1 && steps.iter().any(|own| BETWEEN_FILES.contains(&&*own.tool));
+    Ok(if is_impossible { Vec::new() } else { steps })
+}
+
+/// Whether a step's tool has been tried in vain, so that the list is no guide to what is left.
+fn has_misled(plan: &[Planned], steps: &[Step]) -> bool {
+    let last_call = |own: &Planned| steps.iter().rfind(|step| step.call.name == own.tool);
+    plan.iter().filter_map(last_call).any(|step| step.outcome == Outcome::Error)
 }
 
 /// The first step that no call has stood for. A change with another tool than the planned one counts too.
@@ -101,6 +112,9 @@ pub fn unfinished(review: Review, answer: &str, sink: Sink) -> Result<Option<Val
     let is_order =
         !turn.changed.is_empty() && review.is_sound(sink)? || review.orders(&["change", "both", "run"], sink)?;
     let plan = if is_order { &once(&turn.judged.plan, || plan(review))?[..] } else { &[] };
+    if has_misled(plan, &turn.steps) {
+        return Ok(None);
+    }
     let calls: Vec<_> = turn.steps.iter().filter(|step| step.outcome == Outcome::Ok).map(|step| &step.call).collect();
     // What a command has written, no call names.
     let is_by_command = |own: &Planned| {
@@ -124,7 +138,8 @@ pub fn unfinished(review: Review, answer: &str, sink: Sink) -> Result<Option<Val
 
 /// Whether the request has been split into steps, and something has been changed for them. What is left is then for this check.
 pub fn is_under_way(Review { turn, .. }: Review) -> bool {
-    turn.judged.plan.get().is_some_and(|plan| plan.len() > 1) && !turn.changed.is_empty()
+    turn.judged.plan.get().is_some_and(|plan| plan.len() > 1 && !has_misled(plan, &turn.steps))
+        && !turn.changed.is_empty()
 }
 
 fn is_at(call: &ToolCall, key: &str, file: &str) -> bool {

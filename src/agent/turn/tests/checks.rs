@@ -72,6 +72,8 @@ fn a_file_that_a_tool_or_a_command_has_broken_is_told_to_the_model_and_if_it_sta
 #[test]
 fn a_figure_that_no_source_has_is_handed_back_in_an_answer_and_remarked_on_in_a_file() {
     let mut rig = Rig::new(&[("a.csv", "n\n12\n30\n")]);
+    // The clock is a source of figures too.
+    rig.agent.settings.budget.without = vec!["date".into()];
     let sums = calls(&[("sql", json!({ "query": "SELECT SUM(n) FROM a" }))]);
     assert_eq!(rig.turn("add up a.csv", [says("It is 43."), sums, says("It is 42.")]).answer, "It is 42.");
     assert!(rig.forced() == [false, true, false] && rig.seen(1).offer.among == ["sql"]);
@@ -427,8 +429,10 @@ fn an_answer_that_the_librarys_passages_do_not_have_is_handed_back_unless_it_say
         let mut rig = Rig::new(&[("birds.md", "The heron survey ran in spring.")]);
         let file = rig.folder.path("birds.md").display().to_string();
         rig.agent.cx.library.sync(&[file], false, &Cancel::default(), &mut drop).unwrap();
+        rig.agent.tools = crate::agent::tools::enabled(&rig.agent.cx, &config::Tools::default());
         rig.agent.settings.budget.without = vec!["nearby".into()];
         rig.judges(ADMITS, verdict);
-        assert_eq!(rig.turn(question, [says(answer)]).helps.contains(&"uncited"), is_handed_back, "{answer}");
+        let helps = rig.turn(question, [says(answer)]).helps;
+        assert!(helps.contains(&"library") && helps.contains(&"uncited") == is_handed_back, "{answer} {helps:?}");
     }
 }

@@ -48,6 +48,7 @@ fn a_near_miss_neither_runs_the_skill_nor_is_told_of_it() {
 fn a_skill_with_no_form_is_offered_and_asked_for_but_runs_only_by_a_call() {
     let mut rig = Rig::taught(Some(Consent::Once));
     let skill = rig.skill("fine_job");
+    rig.judges(NEEDS, "words");
     rig.teach("fine_job/skill.yaml", &skill.text.replacen("<word>", "marked", 1));
     for verdict in ["different", "same"] {
         rig.new_session();
@@ -56,6 +57,9 @@ fn a_skill_with_no_form_is_offered_and_asked_for_but_runs_only_by_a_call() {
         assert_eq!(rig.last_read(0).contains("fine_job"), verdict == "same");
     }
     assert_eq!(rig.seen(1).offer.among, ["skill"]);
+    rig.new_session();
+    assert!(!rig.turn("pick the marked lines out and put their count in", []).helps.contains(&"unused_skill"));
+    assert_has(&rig.last_read(0), "fine_job");
     rig.judges("Does each request name a time", "yes");
     assert!(!rig.turn(JOB, []).helps.contains(&"unused_skill"));
     let input = json!({ "word": "WARN", "source": "web.log", "target": "odd.txt", "target_2": "m.txt" });

@@ -40,9 +40,28 @@ fn steps_that_one_call_does_count_as_one_and_a_result_is_written_not_copied() {
     let mut rig = rig_with(&[("make c.txt", "write_file"), ("put a greeting in it", "write_file")]);
     rig.turn("go", [writes("c.txt")]);
     assert_eq!(rig.forced(), [false, false]);
-    let mut rig = rig_with(&[("find the name", "sql"), ("copy it to c.txt", "copy_file")]);
-    rig.turn("go", [calls(&[("sql", json!({ "query": "SELECT 1" }))]), says("Saved."), writes("c.txt")]);
-    assert_eq!(rig.seen(2).offer.among[0], "write_file");
+    for tool in ["copy_file", "copy_lines"] {
+        let mut rig = rig_with(&[("find the name", "sql"), ("copy it to c.txt", tool)]);
+        rig.turn("go", [calls(&[("sql", json!({ "query": "SELECT 1" }))]), says("Saved."), writes("c.txt")]);
+        assert_eq!(rig.seen(2).offer.among[0], "write_file");
+    }
+}
+
+#[test]
+fn a_list_of_steps_that_cannot_be_followed_is_dropped() {
+    let mut rig = rig_with(&[("find the lines in a.txt", "copy_lines"), ("swap them", "move_lines")]);
+    assert!(!rig.turn("swap the lines of a.txt", []).helps.contains(&"unfinished"));
+    let mut rig = rig_with(&[("sort gone.txt", "sort_lines"), ("save it as c.txt", "write_file")]);
+    let adds = calls(&[("add_line", json!({ "path": "a.txt", "text": "x" }))]);
+    let turn = rig.turn("go", [calls(&[("sort_lines", json!({ "path": "gone.txt" }))]), adds]);
+    assert!(!turn.helps.contains(&"unfinished"));
+}
+
+#[test]
+fn rows_that_were_queried_for_a_new_table_are_to_be_exported() {
+    let mut rig = rig_with(&[]);
+    rig.turn("make c.json", [calls(&[("sql", json!({ "query": "SELECT 1" }))])]);
+    assert_eq!(rig.seen(2).offer.among[..2], ["export_table", "write_file"]);
 }
 
 #[test]
