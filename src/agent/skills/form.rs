@@ -26,10 +26,6 @@ impl Skill {
     }
 }
 
-fn is_file(field: &Value) -> bool {
-    field["format"] == "file" || field["format"] == "path"
-}
-
 impl<'a> Form<'a> {
     pub fn of(text: &'a str, inputs: &'a Value) -> Option<Self> {
         let (mut parts, mut from) = (Vec::new(), 0);
@@ -53,7 +49,7 @@ impl<'a> Form<'a> {
     /// Whether it has as many inputs as there are files, and a file for each input that is one.
     pub fn has_room_for(&self, files: &[String]) -> bool {
         let inputs: std::collections::BTreeMap<_, _> = self.places().collect();
-        (inputs.values().filter(|field| is_file(field)).count()..=inputs.len()).contains(&files.len())
+        (inputs.values().filter(|field| schema::is_file(field)).count()..=inputs.len()).contains(&files.len())
     }
 
     fn spelled(&self, words: impl Fn(&str) -> String, place: impl Fn(&str, &Value) -> String) -> String {
@@ -67,7 +63,7 @@ impl<'a> Form<'a> {
     /// A regular expression for it, with a group for each place. That of a file takes one of `files`.
     pub fn pattern(&self, files: &[String]) -> String {
         let files = files.iter().map(|name| escape(name)).collect::<Vec<_>>().join("|");
-        self.spelled(escape, |_, field| format!("({})", if is_file(field) { &files } else { ANY_VALUE }))
+        self.spelled(escape, |_, field| format!("({})", if schema::is_file(field) { &files } else { ANY_VALUE }))
     }
 
     /// The inputs that a filled form has, each from its first place.

@@ -31,7 +31,10 @@ pub use file::{Program, Step};
 pub use form::Form;
 pub use route::{Stats, gist};
 pub use run::{FailedStep, run};
-pub use schema::{BadInput, complete as complete_input, describe as describe_inputs, read as typed_value, typed_input};
+pub use schema::{
+    BadInput, complete as complete_input, describe as describe_inputs, is_file as is_file_input, read as typed_value,
+    typed_input,
+};
 pub use template::shown;
 pub use versions::Files;
 

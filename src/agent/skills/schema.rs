@@ -40,6 +40,11 @@ pub fn read(text: &str, schema: &Value) -> Value {
     parsed.unwrap_or_else(|| text.into())
 }
 
+/// Whether an input names a file.
+pub fn is_file(field: &Value) -> bool {
+    field["format"] == "file" || field["format"] == "path"
+}
+
 fn is_full(given: &Value) -> bool {
     given["properties"].is_object() || given["type"] == "object"
 }

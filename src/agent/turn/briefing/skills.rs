@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use serde_json::json;
 
 use super::Briefing;
-use crate::agent::skills::{Body, Skill, describe_inputs};
+use crate::agent::skills::{Body, Skill, describe_inputs, is_file_input};
 use crate::agent::turn::skill_steps::SkillRun;
 use crate::agent::turn::{Agent, routine};
 use crate::base::protocol::{Event, Model, Sink, parameters};
@@ -41,11 +41,13 @@ fn follow(briefing: &mut Briefing, skill: &Skill, sink: Sink) -> Result<String> 
     instructions(briefing.agent, skill, &briefing.ask.text, sink)
 }
 
-/// Whether the conversation has a file for each that a skill reads. Held to the skill without, a model makes one up.
+/// Whether the conversation has a file for each that a skill reads, and the skill an input for each file of the request.
+/// Held to it otherwise, a model makes a file up or passes one over.
 fn has_its_files(Briefing { history, message, .. }: &Briefing, skill: &Skill) -> bool {
-    let inputs = skill.program().into_iter().flat_map(|program| parameters(&program.input));
-    let wanted = inputs.filter(|(_, field, required)| *required && field["format"] == "file").count();
+    let inputs: Vec<_> = skill.program().into_iter().flat_map(|program| parameters(&program.input)).collect();
+    let wanted = inputs.iter().filter(|(_, field, required)| *required && field["format"] == "file").count();
     wanted <= history.iter().chain([message]).map(|own| own.files.len()).sum()
+        && message.files.len() <= inputs.iter().filter(|(_, field, _)| is_file_input(field)).count()
 }
 
 pub fn provide(briefing: &mut Briefing, sink: Sink) -> Result<String> {

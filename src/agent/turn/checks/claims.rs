@@ -170,5 +170,7 @@ pub fn unused_skill(review: Review, _: &str, sink: Sink) -> Result<Option<Value>
         return Ok(None);
     };
     let is_for_later = review.judge("timing.j2", ["yes", "no"], sink)? >= BELIEVED;
-    Ok((!is_for_later && review.is_sound(sink)?).then(|| json!({ "name": name, "tools": ["skill"] })))
+    // A question about a table is easily taken for a skill about tables.
+    let is_owed = !is_for_later && review.is_sound(sink)? && !review.needs(&["count"], sink)?;
+    Ok(is_owed.then(|| json!({ "name": name, "tools": ["skill"] })))
 }
