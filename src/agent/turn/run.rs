@@ -123,6 +123,10 @@ impl Agent {
                 handed_back.pop();
             }
             super::remote::refresh(self, session, ask, turn, &mut |event| channel.show(event))?;
+            // Asked for nothing else, a model only adds that a draft is ready to use.
+            if turn.helps.last() == Some(&"unsaved") && turn.wish.is_some() {
+                return Ok(Ending::by_code(Stop::Done, Vec::new()));
+            }
             if failures::is_looping(&turn.steps) {
                 return stopped(silence(), Stop::Budget, "stopped_looping", json!({}));
             }

@@ -69,8 +69,10 @@ fn a_skill_that_is_only_said_to_be_saved_is_asked_for() {
     let mut rig = rig_with(&[]);
     rig.turn("go", [copies()]);
     rig.judges(NEEDS, "skill");
-    rig.turn("keep that", [says("I have saved it."), calls(&[("save_skill", json!({}))])]);
+    let turn =
+        rig.turn("keep that", [says("I have saved it."), calls(&[("save_skill", json!({}))]), says("It is ready.")]);
     assert_eq!(rig.seen(1).offer.among, ["save_skill"]);
+    assert_eq!(turn.answer, turn.steps[0].result);
 }
 
 #[test]
