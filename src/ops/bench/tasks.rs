@@ -189,15 +189,20 @@ impl Runner {
     }
 }
 
-#[test]
-fn a_task_finds_the_users_settings_and_nothing_of_the_task_before() {
-    let own = tempfile::tempdir().unwrap();
-    std::fs::write(own.path().join("config.toml"), "").unwrap();
-    let runner = Runner::new(&crate::testing::app(own.path()), "any", Duration::ZERO).unwrap();
-    let home = runner.home.path();
-    std::fs::create_dir(home.join("memories")).unwrap();
-    ["state.db", "memories/USER.md"].iter().for_each(|name| std::fs::write(home.join(name), "x").unwrap());
-    runner.clear().unwrap();
-    let left: BTreeSet<_> = home.read_dir().unwrap().map(|entry| entry.unwrap().file_name()).collect();
-    assert_eq!(left, ["config.toml".into(), "prompts".into()].into());
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_task_finds_the_users_settings_and_nothing_of_the_task_before() {
+        let own = tempfile::tempdir().unwrap();
+        std::fs::write(own.path().join("config.toml"), "").unwrap();
+        let runner = Runner::new(&crate::testing::app(own.path()), "any", Duration::ZERO).unwrap();
+        let home = runner.home.path();
+        std::fs::create_dir(home.join("memories")).unwrap();
+        ["state.db", "memories/USER.md"].iter().for_each(|name| std::fs::write(home.join(name), "x").unwrap());
+        runner.clear().unwrap();
+        let left: BTreeSet<_> = home.read_dir().unwrap().map(|entry| entry.unwrap().file_name()).collect();
+        assert_eq!(left, ["config.toml".into(), "prompts".into()].into());
+    }
 }
