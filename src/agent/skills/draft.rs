@@ -239,8 +239,9 @@ impl Drafter<'_> {
             known.extend(
                 figure.map(|figure| (figure.to_owned(), Ok(format!("{} | string | number", self.expression(at))))),
             );
-            for (column, cell) in cells(result).into_iter().filter(|_| self.steps[at].label() == "sql") {
-                known.push((cell, Ok(format!("{} | cell({})", self.expression(at), json!(column)))));
+            if self.steps[at].label() == "sql" {
+                let reference = |column| format!("{} | cell({})", self.expression(at), json!(column));
+                known.extend(cells(result).into_iter().map(|(column, cell)| (cell, Ok(reference(column)))));
             }
         }
         known.sort_by_key(|(value, _)| std::cmp::Reverse(value.len()));

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -37,10 +37,12 @@ fn destination(cx: &ToolContext, from: &Path, to: &str) -> Result<PathBuf> {
     if path.is_dir() || to.ends_with(std::path::is_separator) {
         path.push(from.file_name().unwrap_or_default());
     }
-    let kept = path.with_file_name(from.file_name().unwrap_or_default());
-    let [taken, free] = [&path, &kept].map(|own| cx.workspace.relative(own));
-    let advice = if kept.symlink_metadata().is_err() { format!(", such as {free}") } else { String::new() };
-    ensure!(path.symlink_metadata().is_err(), "{taken} already exists; choose another name{advice}");
+    if path.symlink_metadata().is_ok() {
+        let kept = path.with_file_name(from.file_name().unwrap_or_default());
+        let [taken, free] = [&path, &kept].map(|own| cx.workspace.relative(own));
+        let advice = if kept.symlink_metadata().is_err() { format!(", such as {free}") } else { String::new() };
+        bail!("{taken} already exists; choose another name{advice}");
+    }
     Ok(path)
 }
 

@@ -77,6 +77,11 @@ impl Local {
     pub fn of(agent: &Agent) -> Result<Self> {
         agent.prompts.data("local.toml")
     }
+
+    /// Whether the prompt gives a tool's name and nothing else.
+    pub fn only_names(&self, tool: &String) -> bool {
+        !self.shown.contains(tool) && !self.described.contains(tool)
+    }
 }
 
 impl Example {

@@ -52,8 +52,8 @@ pub fn false_success(review: Review, answer: &str, sink: Sink) -> Result<Option<
         return Ok(None);
     };
     let path = last.call.arguments["path"].as_str().and_then(|path| review.agent.cx.workspace.resolve(path).ok());
-    let (Local { shown, described, .. }, name) = (Local::of(review.agent)?, &last.call.name);
-    let is_unseen = review.agent.tool(name).is_some() && !shown.contains(name) && !described.contains(name);
+    let (local, name) = (Local::of(review.agent)?, &last.call.name);
+    let is_unseen = review.agent.tool(name).is_some() && local.only_names(name);
     let is_miswritten = name == "sql" && tables::are_any(&review.agent.cx)
         || path.is_some_and(|path| path.is_file()) && review.agent.tool(name).is_some_and(|tool| !tool.read_only());
     // It may have made up a name that is taken. One that the user gave is theirs to change.
@@ -66,7 +66,7 @@ pub fn false_success(review: Review, answer: &str, sink: Sink) -> Result<Option<
     {
         return Ok(None);
     }
-    let mut tools: Vec<_> = shown.iter().chain((!is_unseen).then_some(name)).collect();
+    let mut tools: Vec<_> = local.shown.iter().chain((!is_unseen).then_some(name)).collect();
     if super::ends_on_repeat(&review.turn.steps) {
         // The tool that it is stuck on may be the wrong one. An edit is mended by being written out.
         tools.retain(|own| *own != name || name == "edit_file");

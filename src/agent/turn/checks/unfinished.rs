@@ -129,8 +129,7 @@ pub fn unfinished(review: Review, answer: &str, sink: Sink) -> Result<Option<Val
     let looking = (!calls.is_empty()).then(|| "read_file".to_owned());
     let tools = offered(review, [tool.clone()].into_iter().chain(looking).collect());
     // Knowing a tool only by name, it would fill whichever arguments the grammar offers.
-    let Local { shown, described, .. } = Local::of(agent)?;
-    let unseen = agent.tool(tool).filter(|_| !shown.contains(tool) && !described.contains(tool));
+    let unseen = if Local::of(agent)?.only_names(tool) { agent.tool(tool) } else { None };
     let values =
         json!({ "step": step, "tool": tool, "tools": tools, "about": unseen.map(|own| signature(own.spec(), true)) });
     Ok((!review.is_excused(answer, sink)?).then_some(values))
