@@ -62,32 +62,36 @@ pub fn undone(review: Review, answer: &str, sink: Sink) -> Result<Option<Value>>
         return Ok(None);
     }
     let is_run = missing.is_empty() && !has_crashed && (has_changed || review.needs(&["run"], sink)?);
-    let mut named = match () {
+    let named = match () {
         () if is_run => offered(review, vec![RUNNING[0].into()]),
         () if has_crashed => offered(review, vec!["edit_file".into(), "write_file".into()]),
         // A request of several steps is of no one kind.
         () if has_changed || missing.len() > 1 => offered(review, Local::of(agent)?.acting),
         () => acting(review, sink)?,
     };
-    if !missing.is_empty() {
-        // An edit makes no file, and a schedule that is named to the model gets used.
-        named.retain(|name| !has_changed || name != "schedule");
-        named.retain(|name| !["edit_file", "add_line", "write_file"].contains(&name.as_str()));
-        let at = named.iter().take_while(|name| *name == RUNNING[0]).count();
-        named.splice(at..at, offered(review, vec!["write_file".into()]));
-        // Rows that have been queried are better written by code than copied out.
-        let has_rows = turn.steps.iter().any(|step| step.call.name == "sql" && step.outcome == Outcome::Ok);
-        if has_rows && missing.iter().all(|name| tables::is_table(name)) {
-            named.retain(|name| name != "export_table");
-            named.splice(..0, offered(review, vec!["export_table".into()]));
-        }
-    }
+    let mut named = if missing.is_empty() { named } else { making(review, named, &missing, has_changed) };
     named.extend(agent.occasional(ask).map(|tool| tool.spec().name.clone()));
     let reading = (!is_run && !review.has_sources()).then(|| "read_file".to_owned());
     let remote = turn.remote.iter().map(|tool| tool.spec().name.clone());
     let tools: Vec<_> = named.iter().cloned().chain(reading).chain(remote).collect();
     Ok((!named.is_empty())
         .then(|| json!({ "is_run": is_run, "unmade": has_changed.then_some(missing), "named": named, "tools": tools })))
+}
+
+/// Those of some tools that can make files which are missing, with the likeliest first. A command is always among
+/// them: held to writing, a model makes up what a program would have printed.
+fn making(review: Review, mut tools: Vec<String>, missing: &[String], has_changed: bool) -> Vec<String> {
+    // Rows that have been queried are better written by code than copied out.
+    let has_rows = review.turn.steps.iter().any(|step| step.call.name == "sql" && step.outcome == Outcome::Ok);
+    let export = (has_rows && missing.iter().all(|name| tables::is_table(name))).then_some("export_table");
+    let run = tools.first().is_some_and(|name| name == RUNNING[0]).then_some(RUNNING[0]);
+    // An edit makes no file, and a schedule that is named to the model gets used.
+    tools.retain(|name| !["edit_file", "add_line"].contains(&name.as_str()) && (!has_changed || name != "schedule"));
+    let mut all: Vec<_> = export.into_iter().chain(run).chain(["write_file"]).map(String::from).collect();
+    all.extend(tools.into_iter().chain([RUNNING[0].into()]));
+    let mut seen = std::collections::HashSet::new();
+    all.retain(|name| seen.insert(name.clone()));
+    offered(review, all)
 }
 
 /// The first of some files that has a word which the turn's edits took out of another, and that the model judges is

@@ -327,6 +327,19 @@ fn a_file_is_written_out_once_more_on_its_own_if_the_first_try_was_a_call() {
 }
 
 #[test]
+fn a_file_that_is_owed_may_be_made_by_a_command_whatever_the_kind_of_change() {
+    for kind in ["edit", "add", "create", "remind"] {
+        let mut rig = Rig::new(&[("a.py", "print(7)\n")]);
+        rig.judges(NEEDS, "change");
+        rig.judges(CHANGES, kind);
+        rig.turn("put what a.py prints in b.txt", []);
+        let among = rig.seen(1).offer.among.clone();
+        assert!(["write_file", "terminal"].iter().all(|name| among.contains(&(*name).into())), "{kind}: {among:?}");
+        assert!(!among.contains(&"edit_file".into()), "{kind}: {among:?}");
+    }
+}
+
+#[test]
 fn what_is_wanted_in_a_new_file_is_not_written_over_its_source() {
     let mut rig = Rig::new(&[("a.txt", "figs\n")]);
     let misses = || calls(&[("edit_file", json!({ "path": "a.txt", "old": "", "new": "Fruit." }))]);
