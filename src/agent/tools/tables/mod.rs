@@ -3,6 +3,7 @@
 mod cells;
 mod chart;
 mod database;
+mod links;
 mod plot;
 mod query;
 mod sheet;
@@ -35,6 +36,9 @@ const MAX_RESULT_BYTES: usize = 50_000_000;
 /// For the query of an export, which runs before the gate has given it a time.
 const EXPORT_TIME: Duration = Duration::from_secs(120);
 const SAMPLE_ROWS: usize = 3;
+/// Among how many tables joins are looked for, and in files of what size.
+const JOINED_TABLES: usize = 12;
+const JOINED_BYTES: u64 = 5_000_000;
 
 fn ending(name: &str) -> String {
     Path::new(name).extension().unwrap_or_default().to_string_lossy().to_lowercase()
@@ -112,6 +116,32 @@ pub fn outlines(cx: &ToolContext, file: &str, with_rows: bool) -> Result<Vec<Str
     Ok(tables_in(cx, file)?.iter().map(outline).collect())
 }
 
+/// The first few tables of those files that are quick to read.
+fn small_tables<'a>(cx: &'a ToolContext, files: impl Iterator<Item = &'a String>) -> impl Iterator<Item = Table> {
+    let is_small =
+        |file: &&String| cx.locate(file).is_ok_and(|path| path.metadata().is_ok_and(|own| own.len() <= JOINED_BYTES));
+    let files = files.filter(|file| is_table(file) && !cx.is_guarded(file)).filter(is_small).take(JOINED_TABLES);
+    files.flat_map(|file| tables_in(cx, file).unwrap_or_default()).take(JOINED_TABLES)
+}
+
+/// How the tables of some files can be joined.
+pub fn joins(cx: &ToolContext, files: &[String]) -> Vec<String> {
+    if matches!(files, [only] if is_delimited(only)) {
+        return Vec::new();
+    }
+    links::joins(&small_tables(cx, files.iter()).collect::<Vec<_>>())
+}
+
+/// How to reach a column that a query has missed, if it is in a table which can be joined to one of the query's.
+fn elsewhere(cx: &ToolContext, files: &[String], tables: &[Table], error: &str) -> Option<String> {
+    let column = error.strip_prefix("no such column: ")?.rsplit('.').next()?;
+    let is_other = |other: &Table| tables.iter().all(|table| table.name != other.name);
+    small_tables(cx, files.iter()).filter(|other| is_other(other) && other.column(column).is_some()).find_map(|other| {
+        let join = tables.iter().find_map(|table| links::join(table, &other))?;
+        Some(format!("It is in {}, so write FROM {join}\n{}", other.name, other.outline()))
+    })
+}
+
 struct Found {
     columns: Vec<String>,
     rows: Vec<Vec<Value>>,
@@ -182,10 +212,11 @@ fn run(cx: &ToolContext, source: &str, time: Duration, cancel: &Cancel) -> Resul
         _ if began.elapsed() > time => anyhow!("the query was stopped after {} s", time.as_secs()),
         [] if files.is_empty() => anyhow!("{error:#}. The folder has no table, so answer without sql"),
         [] => anyhow!("{error:#}. The tables are {}", text::first_few(files.iter(), 20).join(", ")),
-        _ => anyhow!(
-            "{error:#}. Use these columns: {}",
-            tables.iter().map(Table::outline).collect::<Vec<_>>().join("\n")
-        ),
+        _ => {
+            let outlines = tables.iter().map(Table::outline).collect::<Vec<_>>().join("\n");
+            let advice = elsewhere(cx, &files, &tables, &error.to_string());
+            anyhow!("{error:#}. {}", advice.unwrap_or(format!("Use these columns: {outlines}")))
+        }
     })?;
     let is_nothing = rows.len() < 2 && rows.iter().flatten().all(|value| value.is_null() || *value == 0);
     let near = if is_nothing { query.near_values(&tables) } else { Vec::new() };

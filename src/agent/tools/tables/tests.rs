@@ -177,3 +177,29 @@ fn a_grouping_that_would_give_any_one_row_s_value_is_refused() {
         assert!(rain(&format!("SELECT {sound}")).is_ok(), "{sound}");
     }
 }
+
+#[test]
+fn tables_are_joined_by_the_columns_whose_values_point_to_a_key() {
+    let joins = |a: &str, b: &str| {
+        let folder = Folder::new(&[("a.csv", a), ("b.csv", b)]);
+        super::joins(&folder.cx, &["a.csv".into(), "b.csv".into()])
+    };
+    let people = "id,name\n1,Ana\n2,Bo\n3,Cy\n";
+    assert_eq!(joins(people, "id,person_id,kg\n1,3,2\n2,1,1\n3,3,1\n4,2,3\n"), ["b JOIN a ON b.person_id = a.id"]);
+    assert_eq!(joins("who,kg\nBo,2\nBo,1\nDi,1\nCy,4\n", people), ["a JOIN b ON a.who = b.name"]);
+    assert_eq!(joins(people, "site,kg\nOslo,1\nBern,2\nRiga,3\n"), [""; 0]);
+    assert_eq!(joins(people, people), [""; 0]);
+}
+
+#[test]
+fn a_column_that_is_in_another_table_is_told_with_the_join_that_reaches_it() {
+    let folder =
+        Folder::new(&[("loads.csv", "who,kg\nBo,2\nCy,1\nBo,4\n"), ("crew.csv", "name,town\nBo,Oslo\nCy,Bern\n")]);
+    let sql = |query: &str| call(&folder, "sql", json!({ "query": query }));
+    let join = "FROM loads JOIN crew ON loads.who = crew.name";
+    for column in ["town", "crew.town"] {
+        assert_has(&failure(sql(&format!("SELECT SUM(kg) FROM loads WHERE {column} = 'Oslo'"))), join);
+    }
+    assert_eq!(sql(&format!("SELECT SUM(kg) {join} WHERE town = 'Oslo'")).unwrap(), "SUM(kg) is 6.");
+    assert_has(&failure(sql("SELECT age FROM loads")), "Use these columns");
+}

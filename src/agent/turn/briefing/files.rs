@@ -122,6 +122,13 @@ pub fn mentioned(briefing: &mut Briefing, sink: Sink) -> Result<String> {
     Ok(texts.collect::<Vec<_>>().join("\n\n"))
 }
 
+/// How the tables that have been shown belong together. Left to find that out, a small model joins them wrongly.
+pub fn joins(briefing: &mut Briefing, _: Sink) -> Result<String> {
+    let Briefing { agent, message, .. } = &*briefing;
+    let joins = if agent.tool("sql").is_some() { tables::joins(&agent.cx, &message.files) } else { Vec::new() };
+    if joins.is_empty() { Ok(String::new()) } else { briefing.phrase("joins", json!({ "joins": joins })) }
+}
+
 fn show_all(briefing: &mut Briefing, names: Vec<String>, tokens: usize, sink: Sink) -> Result<String> {
     let (mut texts, room) = (Vec::new(), tokens / names.len().max(1));
     for name in names {

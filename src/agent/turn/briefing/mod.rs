@@ -42,13 +42,14 @@ struct Briefing<'a> {
 type Provider = fn(&mut Briefing, Sink) -> Result<String>;
 
 /// In the order of their texts.
-const PROVIDERS: [(&str, Provider); 16] = [
+const PROVIDERS: [(&str, Provider); 17] = [
     ("date", date),
     ("listing", files::listing),
     ("python", python::provide),
     ("handed_over", files::handed_over),
     ("images", images::provide),
     ("named_files", files::mentioned),
+    ("joins", files::joins),
     ("nearby", nearby::provide),
     ("library", library::provide),
     ("skills", skills::provide),

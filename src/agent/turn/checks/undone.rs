@@ -14,6 +14,8 @@ use crate::base::protocol::{Outcome, Sink, Step, Tool};
 use crate::base::text::tokens::has_word;
 
 const RUNNING: [&str; 2] = ["terminal", "python"];
+/// These make no file.
+const EDITING: [&str; 2] = ["edit_file", "add_line"];
 /// How many of a request's files are looked through.
 const MOST_FILES: usize = 8;
 
@@ -67,7 +69,7 @@ pub fn undone(review: Review, answer: &str, sink: Sink) -> Result<Option<Value>>
         () if has_crashed => offered(review, vec!["edit_file".into(), "write_file".into()]),
         // A request of several steps is of no one kind.
         () if has_changed || missing.len() > 1 => offered(review, Local::of(agent)?.acting),
-        () => acting(review, sink)?,
+        () => acting(review, !missing.is_empty(), sink)?,
     };
     let mut named = if missing.is_empty() { named } else { making(review, named, &missing, has_changed) };
     named.extend(agent.occasional(ask).map(|tool| tool.spec().name.clone()));
@@ -84,11 +86,10 @@ fn making(review: Review, mut tools: Vec<String>, missing: &[String], has_change
     // Rows that have been queried are better written by code than copied out.
     let has_rows = review.turn.steps.iter().any(|step| step.call.name == "sql" && step.outcome == Outcome::Ok);
     let export = (has_rows && missing.iter().all(|name| tables::is_table(name))).then_some("export_table");
-    let run = tools.first().is_some_and(|name| name == RUNNING[0]).then_some(RUNNING[0]);
-    // An edit makes no file, and a schedule that is named to the model gets used.
-    tools.retain(|name| !["edit_file", "add_line"].contains(&name.as_str()) && (!has_changed || name != "schedule"));
-    let mut all: Vec<_> = export.into_iter().chain(run).chain(["write_file"]).map(String::from).collect();
-    all.extend(tools.into_iter().chain([RUNNING[0].into()]));
+    // A schedule that is named to the model gets used.
+    tools.retain(|name| !EDITING.contains(&name.as_str()) && (!has_changed || name != "schedule"));
+    let mut all: Vec<_> = export.map(String::from).into_iter().chain(tools).collect();
+    all.extend(["write_file".into(), RUNNING[0].into()]);
     let mut seen = std::collections::HashSet::new();
     all.retain(|name| seen.insert(name.clone()));
     offered(review, all)
@@ -114,8 +115,9 @@ fn first_to_change(review: Review, files: Vec<String>, sink: Sink) -> Result<Opt
     Ok(None)
 }
 
-/// The tools for the request's kind of change, or else those for any.
-fn acting(review: Review, sink: Sink) -> Result<Vec<String>> {
-    let own = review.kind(sink)?.map(|(_, tools)| offered(review, tools.clone())).filter(|tools| !tools.is_empty());
+/// The tools for the request's kind of change, or else those for any. If a file is to be made, it is no mere edit.
+fn acting(review: Review, makes: bool, sink: Sink) -> Result<Vec<String>> {
+    let can = |tools: &Vec<String>| tools.iter().any(|name| !makes || !EDITING.contains(&name.as_str()));
+    let own = review.kind(sink)?.map(|(_, tools)| offered(review, tools.clone())).filter(can);
     Ok(own.unwrap_or(Local::of(review.agent)?.acting))
 }

@@ -336,6 +336,7 @@ fn a_file_that_is_owed_may_be_made_by_a_command_whatever_the_kind_of_change() {
         let among = rig.seen(1).offer.among.clone();
         assert!(["write_file", "terminal"].iter().all(|name| among.contains(&(*name).into())), "{kind}: {among:?}");
         assert!(!among.contains(&"edit_file".into()), "{kind}: {among:?}");
+        assert_eq!(among.contains(&"move_file".into()), ["edit", "add"].contains(&kind), "{kind}: {among:?}");
     }
 }
 
