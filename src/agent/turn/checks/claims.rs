@@ -133,11 +133,17 @@ pub fn in_its_head(review: Review, answer: &str, sink: Sink) -> Result<Option<Va
     };
     let tool = if tables::has_rows(&agent.cx, file) { "sql" } else { "search_files" };
     let is_made_up = tool == "sql" && !sources::unsourced_figures(answer, &sources::all(review)).is_empty();
-    let has_query = tool == "sql" && answer.split_once("SELECT ").is_some_and(|(_, rest)| rest.contains("FROM "));
+    let query = shown_query(answer).filter(|_| tool == "sql");
     let is_counted = agent.tool(tool).is_some()
-        && (is_made_up || review.needs(&["count"], sink)? || has_query && !sources::composes(review, sink)?)
+        && (is_made_up || review.needs(&["count"], sink)? || query.is_some() && !sources::composes(review, sink)?)
         && !review.is_excused(answer, sink)?;
-    Ok(is_counted.then(|| json!({ "tool": tool, "tools": [tool] })))
+    Ok(is_counted.then(|| json!({ "tool": tool, "tools": [tool], "query": query })))
+}
+
+/// The first query in an answer. The answer is dropped, and without its query in view the model writes a worse one.
+fn shown_query(answer: &str) -> Option<String> {
+    let query = answer[answer.find("SELECT ")?..].split([';', '`']).next()?.split("\n\n").next()?;
+    query.contains("FROM ").then(|| crate::base::text::one_line(query, 1000))
 }
 
 /// The answer only says how the files could be looked into. What it is then held to changes nothing.

@@ -327,6 +327,14 @@ fn a_file_is_written_out_once_more_on_its_own_if_the_first_try_was_a_call() {
 }
 
 #[test]
+fn a_query_that_was_only_shown_is_in_view_when_the_call_is_asked_for() {
+    let mut rig = Rig::new(&[("a.csv", "site,kg\nOslo,4\nBern,5\n")]);
+    rig.judges(NEEDS, "count");
+    rig.turn("how many sites has a.csv?", [says("Like so:\n```sql\nSELECT COUNT(*)\nFROM a;\n```\nThat gives 1.")]);
+    assert!(rig.last_read(1).ends_with("not run it: SELECT COUNT(*) FROM a"), "{}", rig.last_read(1));
+}
+
+#[test]
 fn a_file_that_is_owed_may_be_made_by_a_command_whatever_the_kind_of_change() {
     for kind in ["edit", "add", "create", "remind"] {
         let mut rig = Rig::new(&[("a.py", "print(7)\n")]);
