@@ -73,7 +73,7 @@ pub fn named_now(cx: &ToolContext, text: &str) -> Named {
     named(cx, &cx.workspace.list(cx.workspace.root()).files, text)
 }
 
-fn distinct(names: impl Iterator<Item = String>) -> Vec<String> {
+pub fn distinct(names: impl Iterator<Item = String>) -> Vec<String> {
     let mut seen = std::collections::HashSet::new();
     names.filter(|name| seen.insert(name.clone())).take(MAX_NAMED).collect()
 }

@@ -16,7 +16,7 @@ use crate::agent::compression::first_and_latest;
 use crate::base::protocol::{Event, Message, Model, Role, Sink};
 use crate::base::store::{PinKind, Session};
 
-pub use files::{Named, named, named_now};
+pub use files::{Named, distinct, named, named_now};
 pub use library::passages;
 pub use skills::instructions;
 

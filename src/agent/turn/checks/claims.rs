@@ -142,8 +142,10 @@ pub fn in_its_head(review: Review, answer: &str, sink: Sink) -> Result<Option<Va
 
 /// The first query in an answer. The answer is dropped, and without its query in view the model writes a worse one.
 fn shown_query(answer: &str) -> Option<String> {
-    let query = answer[answer.find("SELECT ")?..].split([';', '`']).next()?.split("\n\n").next()?;
-    query.contains("FROM ").then(|| crate::base::text::one_line(query, 1000))
+    let rest = &answer[answer.find("SELECT ")?..];
+    let from = rest.find("FROM ")?;
+    let end = [";", "`\n", "``", "\n\n"].iter().filter_map(|mark| rest[from..].find(mark)).min();
+    Some(crate::base::text::one_line(end.map_or(rest, |end| &rest[..from + end]), 1000))
 }
 
 /// The answer only says how the files could be looked into. What it is then held to changes nothing.

@@ -88,11 +88,8 @@ fn making(review: Review, mut tools: Vec<String>, missing: &[String], has_change
     let export = (has_rows && missing.iter().all(|name| tables::is_table(name))).then_some("export_table");
     // A schedule that is named to the model gets used.
     tools.retain(|name| !EDITING.contains(&name.as_str()) && (!has_changed || name != "schedule"));
-    let mut all: Vec<_> = export.map(String::from).into_iter().chain(tools).collect();
-    all.extend(["write_file".into(), RUNNING[0].into()]);
-    let mut seen = std::collections::HashSet::new();
-    all.retain(|name| seen.insert(name.clone()));
-    offered(review, all)
+    let all = export.map(String::from).into_iter().chain(tools).chain(["write_file".into(), RUNNING[0].into()]);
+    offered(review, briefing::distinct(all))
 }
 
 /// The first of some files that has a word which the turn's edits took out of another, and that the model judges is
