@@ -7,22 +7,29 @@ The bounds are in tokens, so that a slower server is at no disadvantage.
 import asyncio
 import os
 import sys
+from copy import deepcopy
 from importlib import import_module
 from typing import Any
 
 REPLY_TOKENS = 400
 SCENARIO_TOKENS = 1200
+# Several scenarios start alike. At a temperature of zero, a request need be sent only once.
+ANSWERED: dict[str, Any] = {}
 
 
 def bounded(client: Any) -> Any:
     """The client, held to the bounds for one scenario."""
     send, written = client.send, 0
 
-    async def within(*arguments: Any, **options: Any) -> Any:
+    async def within(messages: Any, tools: Any, **options: Any) -> Any:
         nonlocal written
         if written >= SCENARIO_TOKENS:
             raise RuntimeError(f"not finished within {SCENARIO_TOKENS} written tokens")
-        reply = await send(*arguments, **{**options, "passthrough": {"max_tokens": REPLY_TOKENS}})
+        request = repr((messages, [(tool.name, tool.description, tool.get_json_schema()) for tool in tools]))
+        if request not in ANSWERED:
+            reply = await send(messages, tools, **{**options, "passthrough": {"max_tokens": REPLY_TOKENS}})
+            ANSWERED[request] = deepcopy((reply, client.last_usage))
+        reply, client.last_usage = deepcopy(ANSWERED[request])
         written += sum(usage.completion_tokens for usage in client.last_usage.values())
         return reply
 
