@@ -10,6 +10,10 @@ use crate::base::config::Launch;
 
 const SHORTEST_MATCH: usize = 2;
 const LONGEST_MATCH: usize = 64;
+/// A match counts for this many tokens more if another of some length ends just before it.
+const RESUMED_WORTH: usize = 6;
+const RUN_BEFORE_EDIT: usize = 8;
+const LONGEST_EDIT: usize = 6;
 const MOST_DOUBT: usize = 6;
 /// A draft model goes on while it is this sure, for this many tokens.
 const SURE: f32 = 0.6;
@@ -31,15 +35,23 @@ impl Doubt {
 
 /// What came after the last tokens when they were seen before. The longer a match has lasted, the more is drafted, though a token that misses is work lost.
 pub fn look_up(tokens: &[LlamaToken], doubt: Doubt) -> &[LlamaToken] {
-    let matched = |end: usize| {
-        tokens[..end].iter().rev().zip(tokens.iter().rev()).take(LONGEST_MATCH).take_while(|(a, b)| a == b).count()
-    };
-    match (1..tokens.len()).map(|end| (matched(end), end)).max() {
+    match (1..tokens.len()).map(|end| (likeness(tokens, &tokens[..end]), end)).max() {
         Some((length, end)) if length >= SHORTEST_MATCH + doubt.0 => {
-            &tokens[end..tokens.len().min(end + (length - doubt.0 - 1).min(4 + length / 4))]
+            &tokens[end..tokens.len().min(end + (length - doubt.0 - 1).min(6 + length / 4))]
         }
         _ => &[],
     }
+}
+
+/// How many tokens the two end with alike, and more if a copy has been taken up again after a small edit.
+fn likeness(copy: &[LlamaToken], source: &[LlamaToken]) -> usize {
+    let length = copy.iter().rev().zip(source.iter().rev()).take(LONGEST_MATCH).take_while(|(a, b)| a == b).count();
+    let runs = |tokens| <[_]>::windows(tokens, RUN_BEFORE_EDIT).rev().skip(length).take(LONGEST_EDIT + 1);
+    // Where the two overlap, a run would be found like itself.
+    let is_resumed = (1..LONGEST_MATCH).contains(&length)
+        && copy.len() - source.len() > LONGEST_EDIT
+        && runs(copy).any(|own| runs(source).any(|run| run == own));
+    length + if is_resumed { RESUMED_WORTH } else { 0 }
 }
 
 /// A small model with the same vocabulary.

@@ -62,6 +62,21 @@ fn drafts_back_off_as_they_miss_and_come_back_as_they_hold() {
 }
 
 #[test]
+fn a_copy_is_drafted_again_from_the_first_token_after_an_edit() {
+    let drafted = |parts: &[&[i32]]| -> Vec<_> {
+        let tokens: Vec<_> = parts.concat().into_iter().map(LlamaToken).collect();
+        look_up(&tokens, Doubt::default()).iter().take(3).map(|token| token.0).collect()
+    };
+    // The token after the edit has been seen in a later place too.
+    let source: Vec<_> = (1..30).chain([13, 90, 91]).collect();
+    let (replaced, added) = ([&source[..10], &[70, 71, 72]].concat(), [&source[..12], &[70]].concat());
+    for copy in [&replaced, &added, &source[..10]] {
+        assert_eq!(drafted(&[&source, copy, &[13]]), [14, 15, 16], "{copy:?}");
+    }
+    assert_eq!(drafted(&[&source, &source[..12], &[70, 71, 72, 73, 74, 75, 76, 13]]), [0; 0]);
+}
+
+#[test]
 fn a_draft_model_saves_runs_and_one_with_another_vocabulary_is_refused() {
     let bench = Bench::new();
     let request = asking("The alphabet: A B C D E F G H", 16);
