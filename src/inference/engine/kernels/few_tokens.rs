@@ -13,6 +13,8 @@ use super::unrolled;
 
 /// The rows that are read at once, each from its own part of a range.
 const STREAMS: usize = 4;
+/// How far ahead in each of them weights are asked for, in bytes. The processor's own guess stops at the end of a page.
+const AHEAD: usize = 1024;
 
 /// Each is a shuffle that copies one factor to all lanes.
 static SPREADS: [[u16; 16]; 8] =
@@ -58,6 +60,11 @@ unsafe fn times<F: Format, const COUNT: usize>(matrix: &Matrix, rows: Range<usiz
             let mut totals = [_mm256_setzero_ps(); COUNT];
             for at in 0..matrix.blocks {
                 let blocks = own.map(|row| matrix.first.add(row * matrix.stride + at * F::BYTES));
+                for block in blocks {
+                    for line in 0..F::BYTES.div_ceil(64) {
+                        _mm_prefetch::<_MM_HINT_T0>(block.wrapping_add(AHEAD + 64 * line).cast());
+                    }
+                }
                 add_blocks::<F, COUNT>(
                     blocks,
                     tokens.map(|token| &*token.activations.add(at * token.step)),

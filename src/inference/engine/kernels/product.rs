@@ -4,6 +4,7 @@
 //! in order, so a token's result does not depend on what else is in the batch.
 
 use std::array::from_fn;
+use std::ops::Range;
 
 use llama_cpp_sys_2 as sys;
 
@@ -18,8 +19,8 @@ const VECTORS: usize = 2;
 const TOKENS: usize = 4;
 /// The tokens that a panel is unpacked for at a time, so that their totals stay in the nearest cache.
 const SPAN: usize = 128;
-/// The parts of the work for each thread. Each starts on weights that have not been asked for from memory.
-const PARTS: usize = 4;
+/// A thread's share of the work is this many of the smallest parts. Each starts on weights that have not been asked for from memory.
+const PARTS: usize = 16;
 /// How far beyond the next rows weights are asked for, in bytes.
 const AHEAD: usize = 2048;
 
@@ -74,6 +75,18 @@ unsafe fn columns(out: &sys::ggml_tensor) -> Vec<Column> {
     }
 }
 
+/// The rows of each span, in whole panels. The first chunks are long, and the last are short so that the threads end together.
+fn chunks(rows: usize, panel: usize, spans: usize, threads: usize) -> Vec<Range<usize>> {
+    let (takers, least) = (threads.div_ceil(spans), rows.div_ceil((PARTS * threads).div_ceil(spans)));
+    let (mut chunks, mut start) = (Vec::new(), 0);
+    while start < rows {
+        let size = least.max((rows - start) / 2 / takers).next_multiple_of(panel);
+        chunks.extend((start..rows).step_by(size).take(takers).map(|first| first..rows.min(first + size)));
+        start += size * takers;
+    }
+    chunks
+}
+
 unsafe fn multiply<L: Level, F: Format>(team: &Team, out: &sys::ggml_tensor) {
     // SAFETY: every index is within the tensors' shapes, the scratch memory has the size that `kernel` gave, and no two
     // threads write to one place.
@@ -91,14 +104,13 @@ unsafe fn multiply<L: Level, F: Format>(team: &Team, out: &sys::ggml_tensor) {
         }
         let (columns, rows, panel) = (columns(out), weights.ne[1] as usize, VECTORS * L::LANES);
         let spans: Vec<_> = columns.chunk_by(|a, b| a.matrix == b.matrix).flat_map(|all| all.chunks(SPAN)).collect();
-        let size = rows.div_ceil((PARTS * team.size as usize).div_ceil(spans.len().max(1))).next_multiple_of(panel);
-        let (chunks, stride) = (rows.div_ceil(size), weights.nb[1]);
+        let (chunks, stride) = (chunks(rows, panel, spans.len().max(1), team.size as usize), weights.nb[1]);
         let mut unpacked: [Weights<L>; VECTORS] =
             from_fn(|_| Weights { runs: [[L::int(0); 4]; _], scales: Scales::zero() });
         let mut totals = vec![[L::splat(0.0); VECTORS]; columns.len().min(SPAN)];
-        team.share(spans.len() * chunks, |part| {
-            let (columns, chunk) = (spans[part / chunks], part % chunks);
-            let (totals, own) = (&mut totals[..columns.len()], chunk * size..rows.min((chunk + 1) * size));
+        team.share(spans.len() * chunks.len(), |part| {
+            let (columns, own) = (spans[part / chunks.len()], chunks[part % chunks.len()].clone());
+            let totals = &mut totals[..columns.len()];
             if few_tokens::covers::<L, F>(columns.len()) {
                 let matrix = Matrix { first: weights.data.byte_add(columns[0].matrix).cast(), stride, blocks };
                 let token = |column: &Column| Token {
