@@ -60,6 +60,7 @@ unsafe fn times<F: Format, const COUNT: usize>(matrix: &Matrix, rows: Range<usiz
             let mut totals = [_mm256_setzero_ps(); COUNT];
             for at in 0..matrix.blocks {
                 let blocks = own.map(|row| matrix.first.add(row * matrix.stride + at * F::BYTES));
+                // Into the nearest cache, which is faster here than the one that `fetch` fills.
                 for block in blocks {
                     for line in 0..F::BYTES.div_ceil(64) {
                         _mm_prefetch::<_MM_HINT_T0>(block.wrapping_add(AHEAD + 64 * line).cast());
