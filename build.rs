@@ -40,6 +40,17 @@ fn compile_rpc() {
         .compile("ggml-rpc-hestia");
 }
 
+/// See `engine::head`.
+fn name_head_functions() {
+    const NAMES: &str = "src/inference/engine/head.cpp";
+    println!("cargo::rerun-if-changed={NAMES}");
+    let (mut build, sources) = beside_ggml();
+    build
+        .includes(["../../include", "../../src"].map(|folder| sources.join(folder)))
+        .file(NAMES)
+        .compile("hestia-head");
+}
+
 /// See `engine::kernels`.
 fn hook_kernels() {
     const HOOK: &str = "src/inference/engine/kernels/hook.cpp";
@@ -92,6 +103,7 @@ fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rustc-check-cfg=cfg(own_kernels, values(none(), \"avx2\", \"avx512\"))");
     compile_rpc();
+    name_head_functions();
     hook_kernels();
     if target("OS") == "linux" {
         // See `engine::pages`.

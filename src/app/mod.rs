@@ -194,6 +194,7 @@ impl App {
             draft: draft.map(|(_, draft)| Box::new(Launch { context: draft.context.min(plan.context), ..draft })),
             projector: self.models.projector(&model.path),
             rollback: plan.rollback,
+            head_price: plan.head_price,
             findings: self.paths.findings(),
             dialect,
             template,

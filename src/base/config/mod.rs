@@ -203,6 +203,7 @@ pub struct Engine {
     pub sequences: u32,
     pub speculate: bool,
     pub draft_model: Option<String>,
+    pub draft_head: bool,
     pub batch_forced: bool,
     pub dialect: Option<DialectName>,
     pub disk_cache_mb: u64,
@@ -234,6 +235,7 @@ impl Default for Engine {
             sequences: 4,
             speculate: true,
             draft_model: None,
+            draft_head: true,
             batch_forced: true,
             dialect: None,
             disk_cache_mb: 4096,
@@ -349,6 +351,8 @@ impl Sampling {
 
 /// Tokens that side jobs, such as routing, have to themselves beside the conversation's window.
 pub const SIDE_CONTEXT: u32 = 3072;
+/// The most tokens that a model's multi-token head reads at once.
+pub const HEAD_BATCH: u32 = 64;
 
 /// Everything that the engine needs to load a model, with every choice made.
 #[derive(Clone, Debug)]
@@ -361,6 +365,8 @@ pub struct Launch {
     /// The layers whose experts stay with the processor.
     pub cpu_moe: Vec<u32>,
     pub draft: Option<Box<Launch>>,
+    /// What a token from the model's own head costs to guess and to check, in runs of the model, if that head drafts.
+    pub head_price: Option<f32>,
     /// What turns an image into the model's input.
     pub projector: Option<PathBuf>,
     /// How many tokens a recurrent state can be taken back by.

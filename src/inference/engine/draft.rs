@@ -15,9 +15,11 @@ const RESUMED_WORTH: usize = 6;
 const RUN_BEFORE_EDIT: usize = 8;
 const LONGEST_EDIT: usize = 6;
 const MOST_DOUBT: usize = 6;
-/// A draft model goes on while it is this sure, for this many tokens.
+/// A head or a draft model goes on while it is this sure.
 const SURE: f32 = 0.6;
 const MOST_FROM_MODEL: usize = 7;
+/// A shorter draft from the context gives way to one of theirs.
+pub const TRUSTED_LOOK_UP: usize = 3;
 
 /// Grows as drafts miss, and shrinks as they hold.
 #[derive(Clone, Copy, Default)]
@@ -52,6 +54,12 @@ fn likeness(copy: &[LlamaToken], source: &[LlamaToken]) -> usize {
         && copy.len() - source.len() > LONGEST_EDIT
         && runs(copy).any(|own| runs(source).any(|run| run == own));
     length + if is_resumed { RESUMED_WORTH } else { 0 }
+}
+
+/// The likeliest token, if it is likely enough to be worth checking.
+pub fn surest(logits: &[f32]) -> Option<LlamaToken> {
+    let (best, top) = logits.iter().enumerate().max_by(|a, b| a.1.total_cmp(b.1))?;
+    (logits.iter().map(|logit| (logit - top).exp()).sum::<f32>().recip() >= SURE).then_some(LlamaToken(best as i32))
 }
 
 /// A small model with the same vocabulary.
@@ -89,12 +97,8 @@ impl<'m> DraftModel<'m> {
             return self.pool.read(0, &unread[..4 * self.pool.batch]).map(|_| draft);
         }
         while draft.len() < most {
-            let logits = &self.pool.read(0, &unread)?[..self.vocabulary];
-            let Some((best, top)) = logits.iter().enumerate().max_by(|a, b| a.1.total_cmp(b.1)) else { break };
-            if logits.iter().map(|logit| (logit - top).exp()).sum::<f32>().recip() < SURE {
-                break;
-            }
-            unread = vec![LlamaToken(best as i32)];
+            let Some(guess) = surest(&self.pool.read(0, &unread)?[..self.vocabulary]) else { break };
+            unread = vec![guess];
             draft.extend(&unread);
         }
         Ok(draft)

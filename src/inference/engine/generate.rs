@@ -8,7 +8,7 @@ use llama_cpp_2::token::LlamaToken;
 use llguidance::Matcher;
 
 use super::constraint::Grammars;
-use super::draft::{Doubt, DraftModel, look_up};
+use super::draft::{Doubt, TRUSTED_LOOK_UP, look_up};
 use super::pool::Pool;
 use super::projector::is_image;
 use super::sample::{logprob, sample, sampler};
@@ -140,12 +140,12 @@ impl<'a> Generation<'a> {
         }
     }
 
-    /// Up to `most` tokens that are likely to come after `tokens`.
+    /// Up to `most` tokens that are likely to come after `tokens`. `guess` has a head or a second model draft them.
     pub fn draft(
         &mut self,
         tokens: &[LlamaToken],
         most: usize,
-        model: Option<&mut DraftModel>,
+        guess: impl FnOnce(Doubt) -> Result<Vec<LlamaToken>>,
     ) -> Result<Vec<LlamaToken>> {
         let (settings, mut draft) = (&self.launch.engine, Vec::new());
         if let Some(matcher) = self.matcher.as_mut().filter(|_| settings.batch_forced) {
@@ -153,8 +153,8 @@ impl<'a> Generation<'a> {
         }
         if draft.is_empty() && settings.speculate {
             draft.extend(look_up(tokens, self.doubt).iter().take_while(|token| !is_image(**token)));
-            if let Some(model) = model.filter(|_| draft.is_empty() && most > 0) {
-                draft = model.draft(tokens, self.doubt)?;
+            if draft.len() < TRUSTED_LOOK_UP && most > 0 {
+                draft = Some(guess(self.doubt)?).filter(|guessed| !guessed.is_empty()).unwrap_or(draft);
             }
         }
         draft.truncate(most.min(self.request.max_tokens - self.written.len()));

@@ -7,12 +7,12 @@ use std::ptr::NonNull;
 
 use anyhow::{Result, anyhow, ensure};
 use llama_cpp_2::context::LlamaContext;
-use llama_cpp_2::context::params::{KvCacheType, LlamaContextParams, RopeScalingType};
+use llama_cpp_2::context::params::{KvCacheType, LlamaContextParams, LlamaContextType, RopeScalingType};
 use llama_cpp_2::model::LlamaModel;
 use llama_cpp_sys_2 as sys;
 
 use super::kernels;
-use crate::base::config::{CacheType, Engine, Kernels, Launch, RopeScaling, SplitMode};
+use crate::base::config::{CacheType, Engine, HEAD_BATCH, Kernels, Launch, RopeScaling, SplitMode};
 use crate::inference::llama;
 
 /// Turns Hestia's own kernels on for this process, unless the settings have them off.
@@ -39,6 +39,7 @@ pub fn model(launch: &Launch) -> Result<LlamaModel> {
     shares.resize(devices, 0.0);
     params.n_gpu_layers = launch.gpu_layers as i32;
     params.use_extra_bufts = settings.repack;
+    params.load_mtp = launch.head_price.is_some();
     params.load_mode = match (settings.mmap, settings.mlock) {
         (false, false) => sys::LLAMA_LOAD_MODE_NONE,
         (true, false) => sys::LLAMA_LOAD_MODE_MMAP,
@@ -82,6 +83,17 @@ fn experts_pattern(layers: &[u32]) -> String {
 }
 
 pub fn context<'m>(model: &'m LlamaModel, launch: &Launch, window: u32, lanes: u32) -> Result<LlamaContext<'m>> {
+    let batch = launch.batch.max(if launch.projector.is_some() { super::projector::BATCH } else { 0 });
+    open(model, parameters(launch, window, lanes, batch).with_n_rs_seq(launch.rollback))
+}
+
+/// For the model's multi-token head, with room for a draft beyond the window.
+pub fn head_context<'m>(model: &'m LlamaModel, launch: &Launch) -> Result<LlamaContext<'m>> {
+    let params = parameters(launch, launch.context + HEAD_BATCH, launch.engine.sequences, HEAD_BATCH);
+    open(model, params.with_context_type(LlamaContextType::Mtp))
+}
+
+fn parameters(launch: &Launch, window: u32, lanes: u32, batch: u32) -> LlamaContextParams {
     let settings = &launch.engine;
     let cache = |kind| match kind {
         CacheType::F32 => KvCacheType::F32,
@@ -89,11 +101,9 @@ pub fn context<'m>(model: &'m LlamaModel, launch: &Launch, window: u32, lanes: u
         CacheType::Bf16 => KvCacheType::BF16,
         CacheType::Q8_0 => KvCacheType::Q8_0,
     };
-    let batch = launch.batch.max(if launch.projector.is_some() { super::projector::BATCH } else { 0 });
-    let params = LlamaContextParams::default()
+    LlamaContextParams::default()
         .with_n_ctx(NonZeroU32::new(window))
         .with_n_seq_max(lanes)
-        .with_n_rs_seq(launch.rollback)
         .with_kv_unified(true)
         .with_n_batch(batch)
         .with_n_ubatch(batch)
@@ -113,9 +123,12 @@ pub fn context<'m>(model: &'m LlamaModel, launch: &Launch, window: u32, lanes: u
         // Zero leaves each of these to the model's file.
         .with_rope_freq_scale(settings.rope_scale.map_or(0.0, f32::recip))
         .with_rope_freq_base(settings.rope_freq_base.unwrap_or(0.0))
-        .with_yarn_orig_ctx(settings.yarn_original_context.unwrap_or(0));
-    let context = model.new_context(llama::backend()?, params);
-    context.map_err(|_| {
+        .with_yarn_orig_ctx(settings.yarn_original_context.unwrap_or(0))
+}
+
+fn open(model: &LlamaModel, params: LlamaContextParams) -> Result<LlamaContext<'_>> {
+    let window = params.n_ctx().map_or(0, NonZeroU32::get);
+    model.new_context(llama::backend()?, params).map_err(|_| {
         anyhow!("A window of {window} tokens could not be set up: {}. Try a smaller --ctx.", llama::take_errors())
     })
 }

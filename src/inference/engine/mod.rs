@@ -4,6 +4,7 @@ mod choice;
 mod constraint;
 mod draft;
 mod generate;
+mod head;
 pub mod heap;
 #[cfg_attr(not(own_kernels), path = "no_kernels.rs")]
 mod kernels;

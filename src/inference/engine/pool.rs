@@ -10,6 +10,7 @@ use llama_cpp_2::llama_batch::LlamaBatch;
 use llama_cpp_2::model::LlamaModel;
 use llama_cpp_2::token::LlamaToken;
 
+use super::head::Head;
 use super::projector::{self, Projector, position};
 use super::tokenizer::shared_length;
 use crate::base::config::{CacheType, Launch};
@@ -50,6 +51,7 @@ pub struct Piece<'a> {
 }
 
 pub struct Pool<'m> {
+    head: Option<Head<'m>>,
     context: LlamaContext<'m>,
     lanes: Vec<Lane>,
     next_cell: u64,
@@ -71,6 +73,7 @@ impl<'m> Pool<'m> {
         let sliding = model.meta_val_str(&format!("{architecture}.attention.sliding_window"));
         let recurrent = model.is_recurrent() || model.is_hybrid() || launch.rollback > 0;
         Ok(Self {
+            head: launch.head_price.map(|price| Head::new(model, &context, launch, price)).transpose()?,
             window: window.min(context.n_ctx()) as usize,
             batch: context.n_batch().min(launch.batch) as usize,
             sliding_window: sliding.ok().and_then(|text| text.parse().ok()).unwrap_or(0),
@@ -133,7 +136,7 @@ impl<'m> Pool<'m> {
             }
         }
         let turn = self.on_processor.then(crate::base::cores::take);
-        let decoded = self.context.decode(&mut batch);
+        let decoded = self.context.decode(&mut batch).map_err(Into::into).and_then(|()| self.show_head(pieces));
         drop(turn);
         if let Err(error) = decoded {
             pieces.iter().for_each(|piece| self.clear(piece.lane));
@@ -148,6 +151,23 @@ impl<'m> Pool<'m> {
             bail!("The model's cache could not be cut back. Set engine.flash_attention to false.");
         }
         Ok(())
+    }
+
+    fn show_head(&mut self, pieces: &[Piece]) -> Result<()> {
+        let (Some(head), mut index) = (&mut self.head, 0) else { return Ok(()) };
+        for piece in pieces {
+            head.follow(piece.lane, position(&self.lanes[piece.lane].tokens), piece.tokens, index)?;
+            index += piece.tokens.len();
+        }
+        Ok(())
+    }
+
+    /// What the model's own head takes to come after `tokens`, if it has one and the lane holds all of them but the last.
+    pub fn draft(&mut self, lane: usize, tokens: &[LlamaToken], most: usize) -> Result<Vec<LlamaToken>> {
+        let is_next = self.tokens(lane).len() + 1 == tokens.len();
+        let Some(head) = self.head.as_mut().filter(|_| is_next) else { return Ok(Vec::new()) };
+        let _turn = self.on_processor.then(crate::base::cores::take);
+        head.draft(lane, tokens, most)
     }
 
     /// Adds an image, for which `cells` stand. If that fails, the lane is left empty.
@@ -190,6 +210,7 @@ impl<'m> Pool<'m> {
     pub fn clear(&mut self, lane: usize) {
         drop(self.context.clear_kv_cache_seq(Some(lane as u32), None, None));
         self.lanes[lane] = Lane::default();
+        self.head.iter_mut().for_each(|head| head.cut(lane, 0));
     }
 
     pub fn cut(&mut self, lane: usize, keep: usize) -> bool {
@@ -198,6 +219,7 @@ impl<'m> Pool<'m> {
         if done {
             self.lanes[lane].tokens.truncate(keep);
             self.lanes[lane].cells.truncate(keep);
+            self.head.iter_mut().for_each(|head| head.cut(lane, from));
         }
         done
     }

@@ -19,6 +19,7 @@ pub struct Probe<'a> {
 impl Probe<'_> {
     /// Loads a model for as long as `work` takes.
     pub fn with<T>(launch: &Launch, work: impl FnOnce(&mut Probe) -> Result<T>) -> Result<T> {
+        let launch = &Launch { head_price: None, ..launch.clone() };
         let tokenizer = Tokenizer::new(Arc::new(load::model(launch)?))?;
         let pool = Pool::new(&tokenizer.model, launch, launch.context, 1)?;
         work(&mut Probe { tokenizer: &tokenizer, pool })

@@ -185,8 +185,12 @@ impl<'a> Scheduler<'a> {
             let most =
                 room.min(DRAFTED_BATCH / count).saturating_sub(stop - held).min(pool.window.saturating_sub(stop));
             let most = most.min(pool.takes_back);
-            // With several replies under way, the batch has no idle time for a second model to use.
-            let draft = generation.draft(&reading.tokens, most, self.draft_model.as_mut().filter(|_| count == 1))?;
+            let draft = generation.draft(&reading.tokens, most, |doubt| match &mut self.draft_model {
+                // With several replies under way, the batch has no idle time for a guess to use.
+                _ if count > 1 => Ok(Vec::new()),
+                Some(model) => model.draft(&reading.tokens, doubt),
+                None => self.reader.pool.draft(running.lane, &reading.tokens, most),
+            })?;
             running.drafted = draft.len();
             running.piece.extend(draft);
         }

@@ -49,12 +49,14 @@ pub fn run(launch: &Launch, jobs: &Receiver<Order>, on_ready: impl FnOnce(Arc<To
                 Ok(task) if task.reading.tokens.is_empty() => task.end(Ok(Finish::Complete)),
                 Ok(task) => match schedulers.get_mut(usize::from(task.side_query)) {
                     Some(scheduler) => scheduler.waiting.push_back(task),
-                    None => match reader(&Launch { rollback: 0, ..launch.clone() }, SIDE_CONTEXT, 1) {
-                        Ok(reader) => {
-                            schedulers.push_mut(Scheduler::new(reader, None, &projector)).waiting.push_back(task)
+                    None => {
+                        match reader(&Launch { rollback: 0, head_price: None, ..launch.clone() }, SIDE_CONTEXT, 1) {
+                            Ok(reader) => {
+                                schedulers.push_mut(Scheduler::new(reader, None, &projector)).waiting.push_back(task)
+                            }
+                            Err(error) => task.end(Err(error)),
                         }
-                        Err(error) => task.end(Err(error)),
-                    },
+                    }
                 },
             },
             Err(RecvTimeoutError::Timeout) if is_idle => {

@@ -17,6 +17,7 @@ pub struct Catalogue {
     pub one_block_a_layer: Vec<String>,
     pub recurrent_beside_attention: Vec<String>,
     pub rolls_back: Vec<String>,
+    pub drafting_heads: Vec<String>,
     pub fast_integrated_gpus: Vec<String>,
     pub sight: String,
     pub speech: Vec<SpeechEntry>,

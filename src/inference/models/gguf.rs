@@ -18,12 +18,17 @@ pub const BF16: u32 = 30;
 /// Longer arrays are vocabularies, of which only the length is kept.
 const KEPT_ITEMS: u64 = 1024;
 
+#[derive(Default)]
 pub struct Header {
     pub metadata: Map<String, Value>,
     /// The size of the tensors, over every part of a split file.
     pub weight_bytes: u64,
     /// How much of that is a mixture's experts.
     pub expert_bytes: u64,
+    /// The larger of the two tensors that have a row for each token.
+    pub vocabulary_bytes: u64,
+    /// Whether it has the tensors of a multi-token head.
+    pub has_head: bool,
 }
 
 impl Header {
@@ -41,6 +46,8 @@ impl Header {
             let part = read_part(part)?;
             header.weight_bytes += part.weight_bytes;
             header.expert_bytes += part.expert_bytes;
+            header.vocabulary_bytes = header.vocabulary_bytes.max(part.vocabulary_bytes);
+            header.has_head |= part.has_head;
         }
         Ok(header)
     }
@@ -190,7 +197,7 @@ impl Reader {
             let (key, kind) = (self.string()?, self.u32()?);
             metadata.insert(key, self.value(kind)?);
         }
-        let (mut weight_bytes, mut expert_bytes) = (0, 0u64);
+        let (mut weight_bytes, mut expert_bytes, mut vocabulary_bytes, mut has_head) = (0, 0u64, 0, false);
         for _ in 0..tensors {
             let (name, dimensions) = (self.string()?, self.u32()?);
             ensure!(dimensions <= 4, "its header is damaged");
@@ -200,12 +207,16 @@ impl Reader {
             let bytes = bytes.with_context(|| format!("{name} has type {kind}, which this version of Hestia lacks"))?;
             weight_bytes = offset.saturating_add(bytes).max(weight_bytes);
             expert_bytes = expert_bytes.saturating_add(if name.contains("exps.") { bytes } else { 0 });
+            if matches!(&*name, "output.weight" | "token_embd.weight") {
+                vocabulary_bytes = bytes.max(vocabulary_bytes);
+            }
+            has_head |= name.ends_with(".nextn.eh_proj.weight");
         }
         let alignment =
             metadata.get("general.alignment").and_then(Value::as_u64).unwrap_or(ALIGNMENT).clamp(1, 1 << 20);
         let start = self.file.stream_position()?.next_multiple_of(alignment);
         Ok((
-            Header { metadata, weight_bytes, expert_bytes },
+            Header { metadata, weight_bytes, expert_bytes, vocabulary_bytes, has_head },
             if tensors == 0 { self.length } else { start.saturating_add(weight_bytes) },
         ))
     }

@@ -7,7 +7,7 @@ use super::gguf::Header;
 use super::offload::{self, Load};
 use super::shape::Shape;
 use super::{Catalogue, Machine};
-use crate::base::config::{Engine, SIDE_CONTEXT};
+use crate::base::config::{Engine, HEAD_BATCH, SIDE_CONTEXT};
 use crate::base::text::size;
 
 const DEFAULT_CONTEXT: u32 = 32_768;
@@ -20,6 +20,8 @@ const PROGRAM_BYTES: u64 = 60_000_000;
 const CHECKPOINTS: u64 = 4 + 2;
 /// The longest draft on a hybrid. Each token of it takes a copy of the recurrent state.
 const ROLLBACK: u32 = 4;
+/// What one more token adds to a run, if it needs no other weights.
+const ONE_MORE_TOKEN: f32 = 0.15;
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Plan {
@@ -36,6 +38,8 @@ pub struct Plan {
     pub batch: u32,
     /// How many tokens a recurrent state can be taken back by.
     pub rollback: u32,
+    /// See `Launch`.
+    pub head_price: Option<f32>,
     pub weight_bytes: u64,
     pub kv_bytes_per_token: u64,
     /// The whole cache, with the next two.
@@ -48,6 +52,14 @@ pub struct Plan {
     /// Why the window has this size.
     pub reason: String,
     pub warnings: Vec<String>,
+}
+
+/// A run of the head reads one layer and the output's weights. Checking its token reads that token's own experts.
+fn head_price(header: &Header, layers: u32) -> f32 {
+    let count = |key: &str| header.fact(key).as_u64().unwrap_or(1).max(1) as f32;
+    let experts = header.expert_bytes as f32 * count("expert_used_count") / count("expert_count");
+    let run = header.weight_bytes.saturating_sub(header.expert_bytes) as f32 + experts;
+    (header.vocabulary_bytes as f32 + experts) / run + (layers as f32).recip() + ONE_MORE_TOKEN
 }
 
 impl Plan {
@@ -76,6 +88,10 @@ impl Plan {
         let batch = settings.batch.unwrap_or(if gpus.is_empty() { (32 * threads).clamp(128, 512) } else { 512 });
         let rolls_back = catalogue.rolls_back.iter().any(|name| name == header.architecture());
         let rollback = if rolls_back && settings.speculate { ROLLBACK } else { 0 };
+        let has_head = header.has_head
+            && *header.fact("nextn_predict_layers") == 1
+            && catalogue.drafting_heads.iter().any(|name| name == header.architecture());
+        let uses_head = has_head && settings.speculate && settings.draft_head && settings.draft_model.is_none();
         let with_context = |context: u32| {
             let windows = [u64::from(context), u64::from(SIDE_CONTEXT)];
             let kv = |tokens: &u64| {
@@ -85,8 +101,12 @@ impl Plan {
             };
             let scores = if settings.flash_attention == Some(false) { 4 * shape.heads + 4 } else { 4 };
             let buffers = |tokens: &u64| u64::from(batch) * (shape.per_batch_token + scores * tokens);
-            let (kv_bytes, buffer_bytes) =
+            let (mut kv_bytes, mut buffer_bytes) =
                 (windows.iter().map(kv).sum::<u64>(), windows.iter().map(buffers).sum::<u64>());
+            if uses_head {
+                kv_bytes += shape.one_layer.saturating_mul(windows[0]);
+                buffer_bytes += u64::from(HEAD_BATCH) * (shape.per_batch_token + scores * windows[0]);
+            }
             let recurrent_bytes = shape.recurrent * u64::from(settings.sequences * (1 + rollback) + 1);
             // They are copies in the system's memory, wherever the layers are.
             let checkpoint_bytes = CHECKPOINTS * shape.checkpoint_bytes(context);
@@ -161,6 +181,7 @@ impl Plan {
             threads,
             batch,
             rollback,
+            head_price: uses_head.then(|| head_price(header, layers)),
             reason,
             ..plan
         })

@@ -13,6 +13,8 @@ pub struct Shape {
     pub full: u64,
     pub sliding: u64,
     pub sliding_window: u64,
+    /// KV bytes per token in one layer, such as a multi-token head.
+    pub one_layer: u64,
     /// The bytes that recurrent layers hold for each sequence, whatever its length.
     pub recurrent: u64,
     /// Bytes of working memory for each token of a batch.
@@ -89,6 +91,7 @@ impl Shape {
                 bytes += (length * kv_heads) as f64 * kind.bytes_per_value();
             }
             *(if slides { &mut shape.sliding } else { &mut shape.full }) += bytes as u64;
+            shape.one_layer = bytes as u64;
             shape.heads = shape.heads.max(heads);
         }
         Ok(shape)

@@ -2,6 +2,7 @@
 
 mod cache;
 mod grammar;
+mod head;
 mod speed;
 mod thinking;
 mod tokens;

@@ -18,12 +18,12 @@ fn bare(bench: &Bench) -> Launch {
     Launch { template: "{{ messages[0].content }}".into(), ..bench.launch() }
 }
 
-fn slowly(mut launch: Launch) -> Engine {
+pub fn slowly(mut launch: Launch) -> Engine {
     (launch.engine.speculate, launch.engine.batch_forced) = (false, false);
     Engine::start(launch).unwrap()
 }
 
-fn together(engine: &Engine, requests: &[Request]) -> Vec<Reply> {
+pub fn together(engine: &Engine, requests: &[Request]) -> Vec<Reply> {
     std::thread::scope(|scope| {
         let threads: Vec<_> = requests.iter().map(|request| scope.spawn(|| reply(engine, request))).collect();
         threads.into_iter().map(|thread| thread.join().unwrap()).collect()
@@ -172,8 +172,12 @@ fn each_kind_of_cache_takes_requests_at_once() {
 
 #[test]
 fn drafts_on_a_hybrid_save_runs_and_change_no_token() {
+    ["lfm2", "qwen35"].into_iter().for_each(drafts_change_no_token);
+}
+
+fn drafts_change_no_token(architecture: &str) {
     let bench = Bench::new();
-    let mut launch = testing::launch(&Synthetic::new("lfm2").save(bench.home.path()), bench.home.path());
+    let mut launch = testing::launch(&Synthetic::new(architecture).save(bench.home.path()), bench.home.path());
     launch.sampling.temperature = Some(0.0);
     // With two letters to choose from, a random model repeats itself in part, so some drafts hold and some miss.
     let offer = || Offer { form: Some("[XZ]{200}".into()), ..Offer::default() };

@@ -36,7 +36,7 @@ fn plan(settings: &Engine, machine: &Machine) -> Plan {
         "general.architecture": "llama", "llama.block_count": 28, "llama.context_length": 131_072, "llama.embedding_length": 3072,
         "llama.attention.head_count": 24, "llama.attention.head_count_kv": 8, "tokenizer.ggml.tokens": 128_256,
     });
-    let header = Header { metadata: facts.as_object().unwrap().clone(), weight_bytes: 2 * GB, expert_bytes: 0 };
+    let header = Header { metadata: facts.as_object().unwrap().clone(), weight_bytes: 2 * GB, ..Header::default() };
     Plan::new(&header, settings, machine, &Catalogue::built_in().unwrap(), 0).unwrap()
 }
 

@@ -14,7 +14,7 @@ fn planned(header: &Header) -> Plan {
 fn described(architecture: &str, facts: serde_json::Value) -> Plan {
     let own = facts.as_object().unwrap().iter().map(|(key, value)| (format!("{architecture}.{key}"), value.clone()));
     let metadata = own.chain([("general.architecture".to_owned(), json!(architecture))]).collect();
-    planned(&Header { metadata, weight_bytes: GB, expert_bytes: 0 })
+    planned(&Header { metadata, weight_bytes: GB, ..Header::default() })
 }
 
 #[test]
