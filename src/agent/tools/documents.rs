@@ -1,7 +1,6 @@
 //! Working with texts: searching the library, comparing, summarising, and picking from XML.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use schemars::JsonSchema;
@@ -54,7 +53,7 @@ impl Arguments for Diff {
     fn plan(self, cx: &Arc<ToolContext>) -> Result<Action> {
         reading(cx, move |cx| {
             let (old, new) = (cx.read(&self.from)?, cx.read(&self.to)?);
-            let diff = similar::TextDiff::configure().timeout(Duration::from_secs(5)).diff_lines(&old, &new);
+            let diff = crate::base::text::line_diff(&old, &new, 5);
             Ok(if old == new {
                 "They have the same text.".into()
             } else {

@@ -75,9 +75,14 @@ pub fn fenced(text: &str) -> String {
     format!("{fence}\n{text}\n{fence}")
 }
 
+/// Past `seconds` it is coarser.
+pub fn line_diff<'a>(before: &'a str, after: &'a str, seconds: u64) -> similar::TextDiff<'a, 'a, str> {
+    similar::TextDiff::configure().timeout(std::time::Duration::from_secs(seconds)).diff_lines(before, after)
+}
+
 /// The stretches in which two texts differ: each line with its number and one of `+`, `-` and a space.
 pub fn hunks(before: &str, after: &str) -> Vec<Vec<(usize, char, String)>> {
-    let diff = similar::TextDiff::configure().timeout(std::time::Duration::from_secs(2)).diff_lines(before, after);
+    let diff = line_diff(before, after, 2);
     let line = |change: similar::Change<&str>| {
         let (number, sign) = (change.new_index().or(change.old_index()).unwrap_or(0) + 1, change.tag().to_string());
         (number, sign.chars().next().unwrap_or(' '), printable(change.value()).trim_end_matches('\n').to_owned())

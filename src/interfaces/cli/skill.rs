@@ -132,7 +132,7 @@ pub fn list(skills: &Skills) -> Result<Output> {
 }
 
 fn diff(before: &str, after: &str) -> String {
-    similar::TextDiff::from_lines(before, after).unified_diff().context_radius(2).to_string()
+    crate::base::text::line_diff(before, after, 5).unified_diff().context_radius(2).to_string()
 }
 
 fn show(skills: &Skills, skill: &Skill) -> Result<Output> {
