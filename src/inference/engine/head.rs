@@ -18,7 +18,6 @@ const MOST: usize = 3;
 /// In runs of the model: what a head may lose before it rests, and what each step of rest gives back.
 const MOST_CREDIT: f32 = 4.0;
 const RECOVERY: f32 = 0.03;
-const NEXT_STEP: &str = "Set engine.draft_head to false";
 
 unsafe extern "C" {
     fn hestia_keep_states(context: *mut sys::llama_context);
@@ -46,7 +45,7 @@ impl Stateful {
     fn state(&self, index: usize) -> Result<&[f32]> {
         // SAFETY: llama.cpp checks the index, and gives null or a row that lasts until the next batch.
         let row = unsafe { hestia_state(self.context, index as i32).as_ref() };
-        let row = row.with_context(|| format!("The model kept no state for its drafting head. {NEXT_STEP}"))?;
+        let row = row.context("The model kept no state for its drafting head. Set engine.draft_head to false")?;
         // SAFETY: a row has the model's width.
         Ok(unsafe { std::slice::from_raw_parts(row, self.width) })
     }
@@ -165,7 +164,11 @@ impl<'m> Head<'m> {
         if !has_run {
             self.cut(lane, 0);
         }
-        ensure!(has_run, "The model's drafting head failed to run ({}). {NEXT_STEP}.", llama::take_errors());
+        ensure!(
+            has_run,
+            "The model's drafting head failed to run ({}). Set engine.draft_head to false.",
+            llama::take_errors()
+        );
         Ok(())
     }
 
