@@ -80,7 +80,10 @@ impl<'m> DraftModel<'m> {
             launch.path.display()
         );
         let pool = Pool::new(model, launch, launch.context, 1)?;
-        ensure!(pool.takes_back == usize::MAX, "A recurrent or hybrid model cannot draft. Change engine.draft_model.");
+        ensure!(
+            pool.takes_back(1) == usize::MAX,
+            "A recurrent or hybrid model cannot draft. Change engine.draft_model."
+        );
         Ok(Self { pool, vocabulary })
     }
 

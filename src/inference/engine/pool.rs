@@ -57,13 +57,12 @@ pub struct Pool<'m> {
     next_cell: u64,
     sliding_window: usize,
     recurrent: bool,
+    rollback: usize,
     tiles: bool,
     on_processor: bool,
     /// The cells of all lanes together. Any one lane may have them all.
     pub window: usize,
     pub batch: usize,
-    /// How many tokens of the last batch can be dropped again with `cut`.
-    pub takes_back: usize,
 }
 
 impl<'m> Pool<'m> {
@@ -78,7 +77,7 @@ impl<'m> Pool<'m> {
             batch: context.n_batch().min(launch.batch) as usize,
             sliding_window: sliding.ok().and_then(|text| text.parse().ok()).unwrap_or(0),
             recurrent,
-            takes_back: if recurrent { launch.rollback as usize } else { usize::MAX },
+            rollback: launch.rollback as usize,
             tiles: !super::kernels::reads_with_own_attention()
                 && launch.gpu_layers == 0
                 && launch.engine.flash_attention != Some(false)
@@ -89,6 +88,16 @@ impl<'m> Pool<'m> {
             lanes: vec![Lane::default(); lanes as usize],
             next_cell: 0,
         })
+    }
+
+    /// How many of a lane's tokens can be dropped again with `cut`, straight after a batch of this many `lanes`.
+    pub fn takes_back(&self, lanes: usize) -> usize {
+        match (self.recurrent, lanes) {
+            (false, _) => usize::MAX,
+            (true, 1) => self.rollback,
+            // Within such a batch llama.cpp may move a lane's state, and leaves the earlier ones behind. A cut would find another lane's.
+            (true, _) => 0,
+        }
     }
 
     pub fn tokens(&self, lane: usize) -> &[LlamaToken] {

@@ -181,10 +181,10 @@ impl<'a> Scheduler<'a> {
             None => reading.tokens.len().min(held + room),
         };
         (running.piece, running.drafted) = (reading.tokens[held..stop].to_vec(), 0);
-        if let (Work::Reply(generation), None, 1..) = (&mut running.task.work, running.prompt, pool.takes_back) {
+        if let (Work::Reply(generation), None, 1..) = (&mut running.task.work, running.prompt, pool.takes_back(count)) {
             let most =
                 room.min(DRAFTED_BATCH / count).saturating_sub(stop - held).min(pool.window.saturating_sub(stop));
-            let most = most.min(pool.takes_back);
+            let most = most.min(pool.takes_back(count));
             let draft = generation.draft(&reading.tokens, most, |doubt| match &mut self.draft_model {
                 // With several replies under way, the batch has no idle time for a guess to use.
                 _ if count > 1 => Ok(Vec::new()),

@@ -3,6 +3,7 @@
 mod cache;
 mod grammar;
 mod head;
+mod rollback;
 mod speed;
 mod thinking;
 mod tokens;
